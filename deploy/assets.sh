@@ -1,0 +1,72 @@
+#!/usr/bin/env bash
+# Builds what guests boot from, out of the host distribution's packages:
+#   DIR/kernel/     an unpacked kernel package
+#   DIR/rootfs.tar  the root file system of the `base` template
+# Usage: assets.sh [DIR [kernel|rootfs]...]
+# shellcheck source=deploy/lib.sh
+. "$(dirname "$0")/lib.sh"
+
+# kernel_package names a small kernel that has VMGenID (Linux 5.18), without
+# which the clones of a snapshot would share their random state.
+kernel_package() {
+  case $(distro) in
+  "debian 12") echo linux-image-6.12-cloud-amd64 ;;
+  debian*) echo linux-image-cloud-amd64 ;;
+  "ubuntu 22.04") echo linux-image-virtual-hwe-22.04 ;;
+  ubuntu*) echo linux-image-virtual ;;
+  *) die "no guest kernel is known for $(distro); set AENV_KERNEL" ;;
+  esac
+}
+
+# own_sources CODENAME prints the host's sources of the release and its updates.
+own_sources() {
+  # shellcheck disable=SC2016 # apt expands these
+  apt-get indextargets --format '$(ORIGIN)|$(RELEASE)|$(CODENAME)|$(COMPONENT)|$(REPO_URI)' 'Created-By: Packages' |
+    awk -F'|' -v name="$1" '$1 ~ /^(Debian|Ubuntu)$/ && $3 ~ "^" name "(-updates|-security)?$" &&
+      $2 !~ /backports|proposed/ && $4 == "main" && !seen[$2]++ { print "deb", $5, $2, "main" }'
+}
+
+# apt_settings prints how the host's apt reaches its sources.
+apt_settings() {
+  apt-config dump | grep -iE '^Acquire::(https?::|Check-|Force|Retries)' || true
+  echo 'Dir::Etc::netrc "/etc/apt/auth.conf"; Dir::Etc::netrcparts "/etc/apt/auth.conf.d";'
+}
+
+build_rootfs() {
+  local work=${1%/*} codename
+  # shellcheck source=/dev/null
+  codename=$(. /etc/os-release && echo "$VERSION_CODENAME")
+  need_packages mmdebstrap
+  apt_update
+  own_sources "$codename" >"$work/sources.list"
+  [[ -s $work/sources.list ]] || die "apt has no Debian or Ubuntu source for $codename; set AENV_BASE"
+  (umask 077 && apt_settings >"$work/apt.conf")
+  say "building the base image from the packages of $codename"
+  # shellcheck disable=SC2016 # mmdebstrap passes the tree as $1
+  as_root "to build the base image" env TMPDIR=/var/tmp mmdebstrap --quiet --mode=root --variant=apt --format=tar \
+    --include=bash,ca-certificates,coreutils,curl,git,passwd,procps,python3,python-is-python3,sudo \
+    --aptopt="$work/apt.conf" \
+    --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-include=/usr/share/man/man[1-9]' \
+    --dpkgopt='path-exclude=/usr/share/info/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
+    --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-include=/usr/share/doc/*/copyright' \
+    --dpkgopt='path-include=/usr/share/doc/apt/examples/*sources*' \
+    --customize-hook="upload ${ROOT@Q}/deploy/base-image.sh /tmp/base-image.sh" \
+    --customize-hook='chroot "$1" env -i PATH=/usr/sbin:/usr/bin bash /tmp/base-image.sh' \
+    "$codename" - "$work/sources.list" >"$1" </dev/null
+}
+
+dir=$(realpath -m "${1:-$AENV_CACHE/assets}")
+(($# > 1)) || set -- "$dir" kernel rootfs
+for asset in "${@:2}"; do
+  case $asset in
+  kernel)
+    package=$(kernel_package)
+    ensure "$dir/kernel" "$package" unpack_kernel "$package"
+    ;;
+  rootfs)
+    recipe=$({ distro && declare -f build_rootfs && cat "$ROOT/deploy/base-image.sh"; } | digest)
+    ensure "$dir/rootfs.tar" "$recipe" build_rootfs
+    ;;
+  *) die "unknown asset '$asset': there are kernel and rootfs" ;;
+  esac
+done

@@ -1,0 +1,132 @@
+package boot
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"syscall"
+)
+
+// A directory holds files named PREFIX + SHA-256, and a record that says which
+// of them make up the installed kernel. The record is written last.
+const (
+	imagePrefix   = "vmlinux-"
+	modulesPrefix = "modules-"
+	initrdPrefix  = "initrd-"
+	recordName    = "kernel.json"
+	partialName   = "boot.partial"
+)
+
+var ownName = regexp.MustCompile("^(" + imagePrefix + "|" + modulesPrefix + "|" + initrdPrefix + ")[0-9a-f]{64}$")
+
+type record struct {
+	Source  string `json:"source"` // digest of the image as it was given
+	Version string `json:"version"`
+	Image   string `json:"image"`
+	Modules string `json:"modules"` // initramfs entries
+}
+
+// directory is locked against all other users until unlock.
+type directory struct{ file *os.File }
+
+func lockDirectory(path string) (directory, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return directory{}, err
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return directory{}, err
+	}
+	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX); err != nil {
+		file.Close()
+		return directory{}, fmt.Errorf("lock %s: %w", path, err)
+	}
+	return directory{file}, nil
+}
+
+func (d directory) unlock() { d.file.Close() }
+
+func (d directory) join(name string) string { return filepath.Join(d.file.Name(), name) }
+
+func (d directory) has(name string) bool {
+	_, err := os.Stat(d.join(name))
+	return err == nil
+}
+
+func digest(data []byte) string {
+	sum := sha256.Sum256(data)
+	return hex.EncodeToString(sum[:])
+}
+
+// put stores data and returns its name.
+func (d directory) put(prefix string, data []byte) (string, error) {
+	name := prefix + digest(data)
+	return name, d.write(name, data)
+}
+
+// get returns what put has stored.
+func (d directory) get(prefix, name string) ([]byte, error) {
+	data, err := readFile(d.join(name))
+	if err == nil && name != prefix+digest(data) {
+		return nil, fmt.Errorf("%s is damaged; install the kernel again", name)
+	}
+	return data, err
+}
+
+// write atomically and durably replaces a file, unless it already holds data.
+func (d directory) write(name string, data []byte) error {
+	if old, err := readFile(d.join(name)); err == nil && bytes.Equal(old, data) {
+		return nil
+	}
+	file, err := os.OpenFile(d.join(partialName), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o644)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(data)
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return errors.Join(err, os.Remove(file.Name()))
+	}
+	if err := os.Rename(file.Name(), d.join(name)); err != nil {
+		return err
+	}
+	return d.file.Sync()
+}
+
+func (d directory) readRecord() (record, error) {
+	var rec record
+	data, err := readFile(d.join(recordName))
+	if err != nil {
+		return rec, err
+	}
+	if json.Unmarshal(data, &rec) != nil || !ownName.MatchString(rec.Image) || !ownName.MatchString(rec.Modules) {
+		return record{}, fmt.Errorf("%s is damaged; install the kernel again", recordName)
+	}
+	return rec, nil
+}
+
+func (d directory) writeRecord(rec record) error {
+	data, err := json.MarshalIndent(rec, "", "  ")
+	if err != nil {
+		return err
+	}
+	return d.write(recordName, append(data, '\n'))
+}
+
+// prune removes this package's files other than those named.
+func (d directory) prune(keep ...string) error {
+	names, err := d.file.Readdirnames(0)
+	for _, name := range names {
+		if name == partialName || ownName.MatchString(name) && !slices.Contains(keep, name) {
+			err = errors.Join(err, os.Remove(d.join(name)))
+		}
+	}
+	return err
+}
