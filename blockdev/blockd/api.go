@@ -1,0 +1,82 @@
+// Package blockd is the block server and its client.
+//
+// One block server runs per node, in a process of its own that outlives its
+// clients. It owns the cache and staging, serves the disks and the memory of
+// every run as files on one FUSE mount, and commits captures to the repository.
+//
+// Errors keep their class across the socket: ErrFull, and the repository's
+// ErrNotFound, ErrCorrupt, ErrConflict, ErrInvalid and ErrVersion. The name of a
+// run or a capture has 1 to 128 letters, digits, '.', '_' or '-', and does not
+// start with a dot.
+package blockd
+
+import (
+	"time"
+
+	"aenv/repo"
+	"aenv/repo/staging"
+)
+
+// ErrFull means that staging has no room for another capture until others have
+// been committed or dropped.
+var ErrFull = staging.ErrFull
+
+// Config describes a block server. No directory may lie inside another.
+type Config struct {
+	Repo       string // the repository's location
+	RunDir     string // for the socket, locks, log and mount point
+	StagingDir string
+	CacheDir   string
+	CacheBytes int64
+	// StagingBytes bounds the blocks allocated in staging when a capture
+	// begins. Zero leaves only the file system's free space as the bound.
+	StagingBytes int64
+	// ReadDeadline is how long a read waits for a failing store before it gives
+	// EIO. Zero means 10 minutes.
+	ReadDeadline time.Duration
+}
+
+// Source is what a run starts from. Exactly one field is set.
+type Source struct {
+	Manifest repo.Digest `json:",omitzero"`
+	Capture  string      `json:",omitempty"`
+}
+
+// Files are the paths of a run's volumes, valid until CloseRun.
+type Files struct {
+	Disks  []string // writable and the run's own; the root disk is first
+	Memory string   // immutable, and one inode for all runs of the source
+	State  string   // likewise; empty if the source has no device state
+}
+
+// Target says where the VMM writes a capture. Neither file exists yet.
+type Target struct {
+	State  string
+	Memory string
+}
+
+// Extent is a run of changed memory. Extents are sorted by Offset, disjoint,
+// and aligned to 512 bytes.
+type Extent struct {
+	Offset     int64 // in Files.Memory
+	Length     int64
+	FileOffset int64 // in Target.Memory
+}
+
+// Seal describes what the VMM has written to a Target.
+type Seal struct {
+	Machine repo.Machine
+	Memory  []Extent
+	// Shared marks a fork point or a template. It is committed as layers of its
+	// own, once, and all its descendants stack on those.
+	Shared      bool
+	Annotations map[string]string
+}
+
+// Status is what the server holds.
+type Status struct {
+	PID          int
+	Runs         []string // sorted
+	Captures     []string // sealed and usable; sorted
+	StagingBytes int64    // allocated blocks, without reservations
+}

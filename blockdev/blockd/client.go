@@ -1,0 +1,188 @@
+package blockd
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"path/filepath"
+
+	"aenv/repo"
+)
+
+// Client talks to a block server. Its methods may run concurrently. A call
+// whose context ends may still take effect.
+type Client struct {
+	runDir    string
+	transport *http.Transport
+	server    settings
+	done      chan struct{}
+	unwatch   context.CancelFunc
+}
+
+// connect returns a client of the server that listens in runDir.
+func connect(ctx context.Context, runDir string) (*Client, error) {
+	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return withSocket(runDir, func(address string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", address)
+		})
+	}
+	watch, unwatch := context.WithCancel(context.WithoutCancel(ctx))
+	c := &Client{
+		runDir:    runDir,
+		transport: &http.Transport{DialContext: dial, MaxIdleConnsPerHost: 32, DisableCompression: true},
+		done:      make(chan struct{}),
+		unwatch:   unwatch,
+	}
+	defer context.AfterFunc(ctx, unwatch)()
+
+	// The answer to "watch" ends only with the server.
+	body, err := c.post(watch, "watch", request{})
+	if err != nil {
+		c.Close()
+		return nil, err
+	}
+	if err := json.NewDecoder(body).Decode(&c.server); err != nil {
+		body.Close()
+		c.Close()
+		return nil, fmt.Errorf("block server: watch: %w", err)
+	}
+	go func() {
+		defer body.Close()
+		_, _ = io.Copy(io.Discard, body)
+		if watch.Err() == nil {
+			close(c.done)
+		}
+	}()
+	return c, nil
+}
+
+func (c *Client) post(ctx context.Context, method string, in request) (io.ReadCloser, error) {
+	data, err := json.Marshal(in)
+	if err != nil {
+		return nil, err
+	}
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://blockd/v1/"+method, bytes.NewReader(data))
+	if err != nil {
+		return nil, err
+	}
+	resp, err := c.transport.RoundTrip(req)
+	if err != nil {
+		return nil, fmt.Errorf("block server: %s: %w", method, err)
+	}
+	if resp.StatusCode == http.StatusOK {
+		return resp.Body, nil
+	}
+	defer resp.Body.Close()
+	remote := new(remoteError)
+	if json.NewDecoder(resp.Body).Decode(remote) != nil {
+		remote.Message = resp.Status
+	}
+	return nil, fmt.Errorf("block server: %s: %w", method, remote)
+}
+
+func call[T any](ctx context.Context, c *Client, method string, in request) (T, error) {
+	var out T
+	body, err := c.post(ctx, method, in)
+	if err != nil {
+		return out, err
+	}
+	defer body.Close()
+	data, err := io.ReadAll(body)
+	if err == nil {
+		err = json.Unmarshal(data, &out)
+	}
+	if err != nil {
+		return out, fmt.Errorf("block server: %s: %w", method, err)
+	}
+	return out, nil
+}
+
+func (c *Client) do(ctx context.Context, method string, in request) error {
+	_, err := call[struct{}](ctx, c, method, in)
+	return err
+}
+
+// Open starts serving a run. If the source has no memory volume, Files.Memory
+// is memoryBytes of zeros. A run that is open already gives repo.ErrConflict.
+func (c *Client) Open(ctx context.Context, run string, src Source, memoryBytes int64) (Files, error) {
+	return call[Files](ctx, c, "open", request{Run: run, Source: src, MemoryBytes: memoryBytes})
+}
+
+// CloseRun frees what a run has written since its last seal, and drops the
+// captures that it began and did not seal. Its VMM must be gone. An unknown run
+// is no error.
+func (c *Client) CloseRun(ctx context.Context, run string) error {
+	return c.do(ctx, "close", request{Run: run})
+}
+
+// Begin reserves room for all of the run's memory, or gives ErrFull. Call it
+// before freezing the VM, and follow it with Seal or Drop.
+func (c *Client) Begin(ctx context.Context, run, capture string) (Target, error) {
+	return call[Target](ctx, c, "begin", request{Run: run, Capture: capture})
+}
+
+// Seal makes a capture of the frozen run's disks and of the files at its
+// Target, on top of the run's source and its earlier captures. On return the
+// capture survives the death of any process. After an error the run is whole;
+// Drop the capture, and make the next one cumulative.
+func (c *Client) Seal(ctx context.Context, run, capture string, seal Seal) error {
+	extents := packExtents(seal.Memory)
+	seal.Memory = nil
+	return c.do(ctx, "seal", request{Run: run, Capture: capture, Seal: seal, Extents: extents})
+}
+
+// Commit stores a sealed capture and returns its manifest, which is durable
+// but has no name yet. Concurrent and repeated calls share one commit, which
+// goes on when ctx ends. After a failure the next call tries again.
+func (c *Client) Commit(ctx context.Context, capture string) (repo.Digest, error) {
+	return call[repo.Digest](ctx, c, "commit", request{Capture: capture})
+}
+
+// Drop removes a capture, sealed or only begun. Runs and captures that descend
+// from it stay whole. A commit in progress gives up with repo.ErrNotFound,
+// unless the capture is Shared. An unknown capture is no error.
+func (c *Client) Drop(ctx context.Context, capture string) error {
+	return c.do(ctx, "drop", request{Capture: capture})
+}
+
+// Status lists what the server holds.
+func (c *Client) Status(ctx context.Context) (Status, error) {
+	return call[Status](ctx, c, "status", request{})
+}
+
+// Shutdown has the server sync staging and unmount, and waits for its exit.
+// Runs that are still open lose their files.
+func (c *Client) Shutdown(ctx context.Context) error {
+	return c.shutdown(ctx, request{})
+}
+
+func (c *Client) shutdown(ctx context.Context, in request) error {
+	select {
+	case <-c.done:
+		return nil
+	default:
+	}
+	if err := c.do(ctx, "shutdown", in); err != nil {
+		return err
+	}
+	lock, err := waitLock(ctx, filepath.Join(c.runDir, lockName))
+	if err != nil {
+		return fmt.Errorf("block server: wait for exit: %w", err)
+	}
+	c.transport.CloseIdleConnections()
+	return lock.Close()
+}
+
+// Done is closed when the server has exited, unless Close came first. The files
+// of all runs are dead then, and Start brings up a new server.
+func (c *Client) Done() <-chan struct{} { return c.done }
+
+// Close disconnects. The server and its runs go on.
+func (c *Client) Close() {
+	c.unwatch()
+	c.transport.CloseIdleConnections()
+}

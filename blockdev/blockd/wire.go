@@ -1,0 +1,104 @@
+package blockd
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"aenv/repo"
+)
+
+// The entries of Config.RunDir.
+const (
+	socketName    = "blockd.sock"
+	lockName      = "blockd.lock" // held for as long as a server lives
+	startLockName = "start.lock"  // orders callers of Start
+	logName       = "blockd.log"
+	mountName     = "mnt"
+)
+
+// settings is a server's only argument, and its answer to "watch".
+type settings struct {
+	Config Config
+	Binary string // tells one build of the executable from another
+}
+
+// request is the body of every call: POST /v1/METHOD.
+type request struct {
+	Run         string `json:",omitempty"`
+	Capture     string `json:",omitempty"`
+	Source      Source `json:",omitzero"`
+	MemoryBytes int64  `json:",omitempty"`
+	Seal        Seal   `json:",omitzero"`
+	// Extents stands in for Seal.Memory, which is too slow as JSON for a call
+	// that a frozen VM waits on.
+	Extents []byte `json:",omitempty"`
+	IfIdle  bool   `json:",omitempty"`
+}
+
+const extentBytes = 24
+
+func packExtents(extents []Extent) []byte {
+	data := make([]byte, 0, len(extents)*extentBytes)
+	for _, e := range extents {
+		data = binary.LittleEndian.AppendUint64(data, uint64(e.Offset))
+		data = binary.LittleEndian.AppendUint64(data, uint64(e.Length))
+		data = binary.LittleEndian.AppendUint64(data, uint64(e.FileOffset))
+	}
+	return data
+}
+
+var errorClasses = map[string]error{
+	"full":      ErrFull,
+	"not-found": repo.ErrNotFound,
+	"corrupt":   repo.ErrCorrupt,
+	"conflict":  repo.ErrConflict,
+	"invalid":   repo.ErrInvalid,
+	"version":   repo.ErrVersion,
+}
+
+// remoteError is the body of a failed call.
+type remoteError struct {
+	Message string
+	Classes []string
+}
+
+func newRemoteError(err error) *remoteError {
+	e := &remoteError{Message: err.Error()}
+	for name, class := range errorClasses {
+		if errors.Is(err, class) {
+			e.Classes = append(e.Classes, name)
+		}
+	}
+	return e
+}
+
+func (e *remoteError) Error() string { return e.Message }
+
+func (e *remoteError) Unwrap() []error {
+	var classes []error
+	for _, name := range e.Classes {
+		if class, ok := errorClasses[name]; ok {
+			classes = append(classes, class)
+		}
+	}
+	return classes
+}
+
+// withSocket passes use an address of runDir's socket that fits the kernel's
+// 108 bytes, however long runDir is.
+func withSocket[T any](runDir string, use func(address string) (T, error)) (T, error) {
+	dir, err := os.Open(runDir)
+	if err != nil {
+		var none T
+		return none, err
+	}
+	defer dir.Close()
+	result, err := use(fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), socketName))
+	if err != nil {
+		err = fmt.Errorf("%s: %w", filepath.Join(runDir, socketName), err)
+	}
+	return result, err
+}
