@@ -32,7 +32,7 @@ rm -f /etc/apt/sources.list /etc/apt/sources.list.d/* /etc/apt/apt.conf.d/99mmde
 for sources in /usr/share/doc/apt/examples/*{.sources,sources.list}; do
   [[ ! -e $sources ]] || mv "$sources" /etc/apt/sources.list.d/
 done
-touch /etc/apt/apt.conf.d/99mmdebstrap /etc/resolv.conf
+touch /etc/resolv.conf
 echo sandbox >/etc/hostname
 printf '%s\n' '127.0.0.1 localhost sandbox' '::1 localhost ip6-localhost ip6-loopback' >/etc/hosts
 rm /tmp/base-image.sh

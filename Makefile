@@ -1,0 +1,42 @@
+# Every target sets up what it needs on Debian 12 or 13 and Ubuntu 22.04 or 24.04.
+
+.PHONY: help build run demo test test-kvm bench bench-kvm lint
+.NOTPARALLEL:
+
+help: ## list the targets and their settings
+	@sed -nE 's/^([a-z-]+):.*## /\1\t/p' Makefile | awk -F'\t' '{ printf "make %-10s %s\n", $$1, $$2 }'
+	@echo
+	@sed -n 's/^## //p' Makefile
+
+build: ## build all programs into bin/
+	@deploy/make/build.sh
+
+run: ## run a node in the foreground and print its E2B_* variables (root or sudo)
+	@deploy/make/run.sh
+
+demo: ## time the E2B SDK on a temporary node (root or sudo), or on the one in E2B_*
+	@deploy/make/demo.sh
+
+test: ## run all tests, with QEMU as the runtime (root or sudo)
+	@deploy/make/test.sh qemu
+
+test-kvm: ## run the guest tests on Firecracker: on KVM, or else in the emulated lab
+	@deploy/make/test.sh firecracker
+
+bench: ## measure sandbox latencies beside their baselines (root or sudo)
+	@deploy/make/bench.sh qemu $(ARGS)
+
+bench-kvm: ## the same on Firecracker: on KVM, or else in the emulated lab
+	@deploy/make/bench.sh firecracker $(ARGS)
+
+lint: ## run the linters and the cross builds
+	@deploy/make/lint.sh
+
+## AENV_HOME=DIR          the node's state (/var/lib/aenv)
+## AENV_CACHE=DIR         guest assets, tools and the lab (/var/cache/aenv)
+## AENV_KERNEL=PATH       your own guest kernel: an unpacked package, a vmlinux or a bzImage
+## AENV_BASE=SOURCE       your own base image: tar:FILE, oci:DIR or a raw image
+## AENV_FIRECRACKER=FILE  your own Firecracker
+## PKG=./repo/... RUN=RE  narrow test and test-kvm
+## ARGS=FLAGS             pass flags to aenv-bench
+## LAB=1                  use the lab even where KVM works

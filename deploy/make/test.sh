@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# make test, make test-kvm
+# Usage: [PKG=PATTERNS] [RUN=REGEXP] test.sh qemu|firecracker
+# shellcheck source=deploy/make/steps.sh
+. "$(dirname "$0")/steps.sh"
+
+# The tests boot the distribution's assets, whatever a node here would.
+unset AENV_KERNEL AENV_BASE
+need_packages "${NODE_PACKAGES[@]}" acl attr cpio git lz4 procps xz-utils zstd
+need_node
+need_python
+need_go_tool gotest.tools/gotestsum@v1.13.0
+go mod download
+
+export AENV_TEST_RUNTIME=$1 AENV_TEST_ASSETS=$AENV_CACHE/assets AENV_TEST_BIN=$ROOT/bin AENV_TEST_PYTHON=$PYTHON
+all=./... format=pkgname flags=(-count=1 -timeout=20m -run="${RUN:-}") runner=()
+if [[ $1 == firecracker ]]; then
+  need_firecracker
+  all="./runtime/firecracker ./test/e2e" format=testname
+fi
+read -ra packages <<<"${PKG:-$all}"
+
+if [[ $1 == firecracker ]] && use_lab; then
+  # Compiled here, run there.
+  export LAB_TIMEOUT=${LAB_TIMEOUT:-7200}
+  flags+=(-p=1 -timeout="${LAB_TIMEOUT}s" -exec="'$ROOT/test/lab/run'")
+else
+  elevate "to run the tests, which mount file systems and start guests"
+  runner=("${ELEVATE[@]}" deploy/isolate.sh --offline)
+  if ((EUID)); then
+    # Root reads the user's checkout and modules, and builds in a cache of its own.
+    modules=$(go env GOMODCACHE)
+    runner+=(--read-only "$ROOT" --read-only "$modules" env "GOMODCACHE=$modules" "GOCACHE=$AENV_CACHE/go-build")
+  fi
+fi
+
+# The node settings of the caller's shell must not reach the tests' nodes.
+unset "${!E2B_@}" AENV_HOME AENV_LISTEN AENV_API_KEY AENV_REPO AENV_KERNEL AENV_BASE
+
+# gotestsum ends by listing every skipped test with its reason.
+exec "${runner[@]}" env CGO_ENABLED=0 GOFLAGS='-mod=readonly -buildvcs=false' GOPROXY=off \
+  PYTHONDONTWRITEBYTECODE=1 PYTEST_ADDOPTS='-p no:cacheprovider' \
+  "$TOOLS/gotestsum" --format "$format" --format-hide-empty-pkg -- "${flags[@]}" "${packages[@]}"
