@@ -1,0 +1,142 @@
+package firecracker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+
+	"github.com/firecracker-microvm/firecracker-go-sdk/client"
+	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
+	"github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
+	openapi "github.com/go-openapi/runtime/client"
+
+	"aenv/runtime"
+	"aenv/runtime/internal/plugin"
+	"aenv/runtime/internal/vmm"
+	"aenv/runtime/network"
+	"aenv/runtime/network/addr"
+)
+
+// api makes the requests to one Firecracker. It uses the SDK's operations
+// directly, because the SDK's Client gives each a fixed half second.
+type api struct {
+	process *vmm.Process
+	ops     operations.ClientIface
+}
+
+func newAPI(process *vmm.Process) *api {
+	transport := openapi.New(client.DefaultHost, client.DefaultBasePath, client.DefaultSchemes)
+	// The idle connection closes itself when the process exits.
+	transport.Transport = &http.Transport{
+		DisableCompression: true,
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			conn, err := process.Dial(ctx, socketName)
+			if err != nil {
+				return nil, err
+			}
+			return conn, nil
+		},
+	}
+	return &api{process, client.New(transport, nil).Operations}
+}
+
+// explain names the request that failed, and the process's exit if that is the cause.
+func (a *api) explain(ctx context.Context, what string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if transport, ok := errors.AsType[*url.Error](err); ok {
+		err = transport.Err
+		if ctx.Err() == nil {
+			err = fmt.Errorf("%w: %w", vmm.ErrDisconnected, err)
+		}
+	}
+	return fmt.Errorf("firecracker %s: %w", what, a.process.Explain(ctx, err))
+}
+
+func (a *api) boot(ctx context.Context, spec runtime.Spec, kernel runtime.Kernel) error {
+	_, err := a.ops.PutMachineConfiguration(operations.NewPutMachineConfigurationParamsWithContext(ctx).WithBody(&models.MachineConfiguration{
+		VcpuCount:       new(int64(spec.CPUs)),
+		MemSizeMib:      new(int64(spec.MemoryMiB)),
+		TrackDirtyPages: true,
+	}))
+	if err != nil {
+		return a.explain(ctx, "configure", err)
+	}
+	source := &models.BootSource{KernelImagePath: new(plugin.Kernel), BootArgs: plugin.KernelArgs + " reboot=k"}
+	if kernel.Initrd != "" {
+		source.InitrdPath = plugin.Initrd
+	}
+	if _, err := a.ops.PutGuestBootSource(operations.NewPutGuestBootSourceParamsWithContext(ctx).WithBody(source)); err != nil {
+		return a.explain(ctx, "set kernel", err)
+	}
+	if err := a.addDevices(ctx, len(spec.Disks)); err != nil {
+		return err
+	}
+	_, err = a.ops.CreateSyncAction(operations.NewCreateSyncActionParamsWithContext(ctx).WithInfo(&models.InstanceActionInfo{
+		ActionType: new(models.InstanceActionInfoActionTypeInstanceStart),
+	}))
+	return a.explain(ctx, "boot", err)
+}
+
+func (a *api) addDevices(ctx context.Context, disks int) error {
+	for i := range disks {
+		disk := plugin.Disk(i)
+		_, err := a.ops.PutGuestDriveByID(operations.NewPutGuestDriveByIDParamsWithContext(ctx).WithDriveID(disk).WithBody(&models.Drive{
+			DriveID:      &disk,
+			PathOnHost:   &disk,
+			IsReadOnly:   new(false),
+			IsRootDevice: new(false),                          // The guest's init finds its root.
+			CacheType:    new(models.DriveCacheTypeWriteback), // The default ignores flushes.
+		}))
+		if err != nil {
+			return a.explain(ctx, "add "+disk, err)
+		}
+	}
+	const id = "eth0"
+	_, err := a.ops.PutGuestNetworkInterfaceByID(operations.NewPutGuestNetworkInterfaceByIDParamsWithContext(ctx).WithIfaceID(id).WithBody(&models.NetworkInterface{
+		IfaceID:     new(id),
+		HostDevName: new(network.Tap),
+		GuestMac:    addr.GuestMAC,
+	}))
+	return a.explain(ctx, "add network", err)
+}
+
+func (a *api) load(ctx context.Context) error {
+	_, err := a.ops.LoadSnapshot(operations.NewLoadSnapshotParamsWithContext(ctx).WithBody(&models.SnapshotLoadParams{
+		SnapshotPath: new(plugin.State),
+		MemFilePath:  new(plugin.Memory),
+		ResumeVM:     true,
+		// This tracks dirty pages, which a snapshot does not remember to do.
+		EnableDiffSnapshots: true,
+	}))
+	return a.explain(ctx, "load snapshot", err)
+}
+
+func (a *api) setState(ctx context.Context, state string) error {
+	_, err := a.ops.PatchVM(operations.NewPatchVMParamsWithContext(ctx).WithBody(&models.VM{State: &state}))
+	return a.explain(ctx, "set state "+state, err)
+}
+
+func (a *api) checkFrozen(ctx context.Context) error {
+	info, err := a.ops.DescribeInstance(operations.NewDescribeInstanceParamsWithContext(ctx))
+	if err != nil {
+		return a.explain(ctx, "get state", err)
+	}
+	if state := info.Payload.State; state == nil || *state != models.InstanceInfoStatePaused {
+		return plugin.ErrRunning
+	}
+	return nil
+}
+
+func (a *api) snapshot(ctx context.Context, kind string, to runtime.Capture) error {
+	_, err := a.ops.CreateSnapshot(operations.NewCreateSnapshotParamsWithContext(ctx).WithBody(&models.SnapshotCreateParams{
+		SnapshotType: kind,
+		SnapshotPath: &to.State,
+		MemFilePath:  &to.Memory,
+	}))
+	return a.explain(ctx, "create snapshot", err)
+}

@@ -1,0 +1,83 @@
+package network
+
+import (
+	"context"
+	"time"
+)
+
+// refillDelay keeps the making of a replacement, which takes the kernel's
+// global network lock, out of the way of the VM that is just starting.
+const refillDelay = 100 * time.Millisecond
+
+// Pool keeps fresh namespaces ready. Its methods may run concurrently.
+type Pool struct {
+	ready chan *Namespace
+	taken chan struct{}
+	stop  context.CancelFunc
+	done  chan struct{}
+}
+
+// NewPool starts to make size namespaces in the background.
+func NewPool(size int) *Pool {
+	ctx, stop := context.WithCancel(context.Background())
+	p := &Pool{
+		ready: make(chan *Namespace, max(size, 0)),
+		taken: make(chan struct{}, 1),
+		stop:  stop,
+		done:  make(chan struct{}),
+	}
+	go p.refill(ctx)
+	return p
+}
+
+// Get returns an unused namespace, which the caller closes. If none is ready
+// it makes one.
+func (p *Pool) Get() (*Namespace, error) {
+	select {
+	case p.taken <- struct{}{}:
+	default:
+	}
+	select {
+	case n := <-p.ready:
+		return n, nil
+	default:
+		return New()
+	}
+}
+
+// Close releases the namespaces that nobody has taken.
+func (p *Pool) Close() {
+	p.stop()
+	<-p.done
+	for {
+		select {
+		case n := <-p.ready:
+			n.Close()
+		default:
+			return
+		}
+	}
+}
+
+func (p *Pool) refill(ctx context.Context) {
+	defer close(p.done)
+	for {
+		for len(p.ready) < cap(p.ready) && ctx.Err() == nil {
+			n, err := New()
+			if err != nil {
+				break // Get meets the same error and reports it.
+			}
+			p.ready <- n
+		}
+		select {
+		case <-p.taken:
+		case <-ctx.Done():
+			return
+		}
+		select {
+		case <-time.After(refillDelay):
+		case <-ctx.Done():
+			return
+		}
+	}
+}

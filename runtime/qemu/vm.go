@@ -1,0 +1,140 @@
+package qemu
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"aenv/runtime"
+	"aenv/runtime/internal/pages"
+	"aenv/runtime/internal/plugin"
+	"aenv/runtime/internal/vmm"
+)
+
+type vm struct {
+	*vmm.Process
+	version plugin.Version
+	monitor *monitor
+	memory  *pages.Tracker
+}
+
+func (q *qemu) connect(ctx context.Context, process *vmm.Process) (*vm, error) {
+	conn, err := process.Dial(ctx, socketName)
+	if err != nil {
+		return nil, err
+	}
+	return &vm{
+		Process: process,
+		version: q.version,
+		monitor: newMonitor(conn, process.Done()),
+		memory:  pages.NewTracker(process.PID(), process.MemoryBytes),
+	}, nil
+}
+
+func (v *vm) call(ctx context.Context, req request, result any) error {
+	if err := v.monitor.call(ctx, req, result); err != nil {
+		return fmt.Errorf("qemu %s: %w", req.Execute, v.Explain(ctx, err))
+	}
+	return nil
+}
+
+func (v *vm) run(ctx context.Context, command string, arguments args) error {
+	return v.call(ctx, request{Execute: command, Arguments: arguments}, nil)
+}
+
+// status is the answer to both query-status and query-migrate.
+type status struct {
+	Status string `json:"status"`
+	Error  string `json:"error-desc"`
+}
+
+// await repeats a query, after each event, until its answer is final.
+func (v *vm) await(ctx context.Context, query string, final func(string) bool) (status, error) {
+	for {
+		var s status
+		if err := v.call(ctx, request{Execute: query}, &s); err != nil || final(s.Status) {
+			return s, err
+		}
+		select {
+		case <-v.monitor.event:
+		case <-v.Done():
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (v *vm) awaitRunning(ctx context.Context) error {
+	s, err := v.await(ctx, "query-status", func(s string) bool { return s != "inmigrate" })
+	if err == nil && s.Status != "running" {
+		return fmt.Errorf("qemu: the guest did not start: its state is %q", s.Status)
+	}
+	return err
+}
+
+func (v *vm) checkFrozen(ctx context.Context) error {
+	var s status
+	if err := v.call(ctx, request{Execute: "query-status"}, &s); err != nil {
+		return err
+	}
+	if s.Status == "running" {
+		return plugin.ErrRunning
+	}
+	return nil
+}
+
+// Freeze also waits for the disk requests in flight.
+func (v *vm) Freeze(ctx context.Context) error { return v.run(ctx, "stop", nil) }
+
+func (v *vm) Thaw(ctx context.Context) error { return v.run(ctx, "cont", nil) }
+
+func (v *vm) Capture(ctx context.Context, to runtime.Capture) ([]runtime.Extent, error) {
+	if err := plugin.PrepareCapture(&to); err != nil {
+		return nil, err
+	}
+	if err := v.checkFrozen(ctx); err != nil {
+		return nil, err
+	}
+	// Despite its name this needs no Xen. It saves everything but RAM.
+	if err := v.run(ctx, "xen-save-devices-state", args{"filename": to.State, "live": false}); err != nil {
+		return nil, err
+	}
+	return v.memory.Capture(ctx, to)
+}
+
+func (v *vm) Dump(ctx context.Context, dir string) error {
+	if err := v.checkFrozen(ctx); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(filepath.Join(dir, "migration"), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	steps := []request{
+		{Execute: "migrate-set-capabilities", Arguments: args{"capabilities": []args{{"capability": "events", "state": true}}}},
+		{Execute: "migrate-set-parameters", Arguments: args{"max-bandwidth": int64(1) << 40}},
+	}
+	if v.version.Before(fileVersion) {
+		steps = append(steps,
+			request{Execute: "getfd", Arguments: args{"fdname": "dump"}, file: file},
+			request{Execute: "migrate", Arguments: args{"uri": "fd:dump"}})
+	} else {
+		path, err := filepath.Abs(file.Name())
+		if err != nil {
+			return err
+		}
+		steps = append(steps, request{Execute: "migrate", Arguments: args{"uri": "file:" + path}})
+	}
+	for _, step := range steps {
+		if err := v.call(ctx, step, nil); err != nil {
+			return err
+		}
+	}
+	s, err := v.await(ctx, "query-migrate", func(s string) bool { return s == "completed" || s == "failed" })
+	if err == nil && s.Status == "failed" {
+		return errors.New("qemu migrate: " + s.Error)
+	}
+	return err
+}

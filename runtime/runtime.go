@@ -1,0 +1,111 @@
+// Package runtime defines the plug-ins that run virtual machines.
+//
+// A plug-in boots, captures, restores and stops a VM on the files and the
+// network namespace that it is given. It knows nothing of the repository.
+package runtime
+
+import (
+	"context"
+	"errors"
+
+	"aenv/runtime/network"
+)
+
+// ErrIncompatible marks a capture that this host's VMM or CPU cannot restore.
+var ErrIncompatible = errors.New("incompatible snapshot")
+
+// Runtime starts VMs of one kind. Its methods may run concurrently. A context
+// bounds only the call: the VM outlives it, and outlives the calling process.
+// A call that fails leaves no process behind.
+type Runtime interface {
+	// Identity describes the VMs that this runtime boots.
+	Identity() Identity
+	// CanRestore returns an ErrIncompatible that gives the reason, or nil.
+	CanRestore(captured Identity) error
+	// Boot starts a kernel. Spec.Memory must read as zeros.
+	Boot(ctx context.Context, spec Spec, kernel Kernel) (VM, error)
+	// Restore continues a captured VM from the device state in the given file.
+	Restore(ctx context.Context, spec Spec, state string) (VM, error)
+	// Attach takes over the live VM that another process started in dir.
+	// It returns an fs.ErrNotExist if there is none. The VM may be frozen, and
+	// a failure leaves it as it is.
+	Attach(ctx context.Context, dir string) (VM, error)
+}
+
+// Identity is what has to fit between a capture and the host that restores it.
+// Identities that differ may still fit: ask CanRestore.
+type Identity struct {
+	Runtime string // "firecracker" or "qemu"
+	Version string // of the VMM
+	Model   string // the virtual hardware: machine type, accelerator and device list
+	CPU     string // the CPU that the guest sees
+}
+
+// Spec is the hardware of one VM. A restore needs the sizes and the number of
+// disks that were captured.
+type Spec struct {
+	// Dir is an empty directory for sockets and logs, which the caller removes.
+	Dir       string
+	CPUs      int
+	MemoryMiB int
+	// Memory is a regular file that holds all guest RAM. It is mapped privately
+	// and never written, and must not change while the VM lives.
+	Memory string
+	// Disks are writable raw images. The first is the root disk.
+	Disks []string
+	// Net holds the tap device. The VMM runs inside it.
+	Net *network.Namespace
+}
+
+// Kernel names the files of a first boot.
+type Kernel struct {
+	Image  string // an uncompressed vmlinux
+	Initrd string // optional
+}
+
+// VM is one VMM process. Stop, Done, Err and PID are safe at any time; the
+// other methods must not overlap.
+type VM interface {
+	// Freeze stops the vCPUs.
+	Freeze(ctx context.Context) error
+	// Thaw lets them run again, also after a capture.
+	Thaw(ctx context.Context) error
+	// Capture writes a frozen VM's device state and changed memory. On return
+	// the VMM has no disk write in flight. The files need not be synced.
+	Capture(ctx context.Context, to Capture) ([]Extent, error)
+	// Dump has the VMM write its own full snapshot of a frozen VM into dir.
+	// It is the baseline that captures are measured against, and the VM may
+	// only be stopped afterwards.
+	Dump(ctx context.Context, dir string) error
+	// Stop kills the VMM and returns once it is gone.
+	Stop() error
+	// Done is closed when the VMM has exited.
+	Done() <-chan struct{}
+	// Err says why the VMM exited, with the console's last lines. It is nil
+	// while the VMM runs and after Stop.
+	Err() error
+	// PID is the VMM's process ID.
+	PID() int
+}
+
+// Capture says where a capture goes. Neither file may exist yet.
+type Capture struct {
+	State string
+	// Memory receives the pages changed since the last capture of this VM, or
+	// since its start.
+	Memory string
+	// Cumulative asks for at least every page changed since the VM's start. It
+	// is required once an earlier capture has failed or been thrown away.
+	Cumulative bool
+	// Last promises that the VM is stopped next, or else that the next capture
+	// is cumulative. It spares the work of preparing for another.
+	Last bool
+}
+
+// Extent is a run of changed guest memory. Extents are page-aligned, sorted by
+// Offset and disjoint; memory outside them is unchanged.
+type Extent struct {
+	Offset     int64 // in Spec.Memory
+	Length     int64
+	FileOffset int64 // in Capture.Memory
+}
