@@ -1,0 +1,83 @@
+package daemon
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"time"
+
+	"aenv/runtime/guest/internal/caller"
+	"aenv/runtime/guest/internal/control"
+)
+
+func (d *Daemon) serveControl(l net.Listener) error {
+	for {
+		conn, err := l.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return err
+		}
+		if err != nil { // out of memory or descriptors, for now
+			time.Sleep(10 * time.Millisecond)
+			continue
+		}
+		if peer, ok := conn.RemoteAddr().(*net.TCPAddr); !ok || peer.AddrPort().Addr().Unmap() != d.config.Host {
+			reset(conn)
+			continue
+		}
+		d.controls.add(conn)
+		go d.answer(conn)
+	}
+}
+
+// answer serves conn until the host closes it. Closing first would leave a
+// TIME_WAIT in the snapshot, in the way of a later run's connections.
+func (d *Daemon) answer(conn net.Conn) {
+	defer conn.Close()
+	defer d.controls.remove(conn)
+	for {
+		req, err := control.ReadRequest(conn)
+		if err != nil {
+			return
+		}
+		switch {
+		case req.Op == control.OpInit:
+			err = d.init(conn, req)
+		case req.Op != control.OpFlush:
+			err = fmt.Errorf("unknown control operation %d", req.Op)
+		case d.run.Load() == nil:
+			err = errors.New("the sandbox has not been initialized")
+		default:
+			err = d.config.Machine.Sync()
+		}
+		if control.WriteReply(conn, err) != nil {
+			return
+		}
+	}
+}
+
+// init starts a new run.
+func (d *Daemon) init(conn net.Conn, req *control.Request) error {
+	if req.Time.IsZero() || len(req.Entropy) != control.EntropySize {
+		return errors.New("init lacks the time or the entropy")
+	}
+	d.initMu.Lock()
+	defer d.initMu.Unlock()
+	if !d.controls.resetBefore(conn) {
+		return errors.New("a later init has taken effect")
+	}
+	if err := d.config.Machine.Renew(req.Time, [control.EntropySize]byte(req.Entropy)); err != nil {
+		return err
+	}
+	next := &run{token: req.Token, defaults: caller.Defaults{Etc: d.config.Etc, Env: req.Env, User: req.User, WorkDir: req.WorkDir}}
+	if old := d.run.Load(); old != nil {
+		next.defaults.User = cmp.Or(req.User, old.defaults.User)
+		next.defaults.WorkDir = cmp.Or(req.WorkDir, old.defaults.WorkDir)
+		next.defaults.Env = maps.Clone(old.defaults.Env)
+		maps.Copy(next.defaults.Env, req.Env)
+	}
+	d.run.Store(next)
+	d.conns.resetBefore(nil)
+	return nil
+}

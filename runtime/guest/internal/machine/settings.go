@@ -1,0 +1,70 @@
+package machine
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"aenv/runtime/guest/internal/process"
+)
+
+const hostname = "sandbox"
+
+// tuneKernel lifts two defaults that container images do not expect.
+func tuneKernel() error {
+	return errors.Join(
+		sysctl("fs/inotify/max_user_instances", "1024"),
+		sysctl("net/ipv4/ping_group_range", "0 2147483647"),
+	)
+}
+
+// writeEtc adds what a container runtime would have supplied to an image.
+func writeEtc(etc string) error {
+	hosts, err := os.ReadFile(filepath.Join(etc, "hosts"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return errors.Join(
+		install(filepath.Join(etc, "hosts"), completeHosts(string(hosts))),
+		install(filepath.Join(etc, "hostname"), hostname+"\n"),
+		install(filepath.Join(etc, "profile.d", "00-aenv-path.sh"), process.ProfileScript),
+	)
+}
+
+// completeHosts keeps an image's entries and adds the missing local names.
+func completeHosts(hosts string) string {
+	var known []string
+	for line := range strings.Lines(hosts) {
+		line, _, _ = strings.Cut(line, "#")
+		known = append(known, strings.Fields(line)...)
+	}
+	if hosts != "" && !strings.HasSuffix(hosts, "\n") {
+		hosts += "\n"
+	}
+	if !slices.Contains(known, "localhost") {
+		hosts += "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
+	}
+	if !slices.Contains(known, hostname) {
+		hosts += "127.0.1.1\t" + hostname + "\n"
+	}
+	return hosts
+}
+
+// install gives path this content, replacing a link rather than following it.
+func install(path, content string) error {
+	if old, err := os.ReadFile(path); err == nil && string(old) == content {
+		return nil
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	temp := path + ".aenv"
+	defer os.Remove(temp)
+	if err := os.WriteFile(temp, []byte(content), 0o644); err != nil {
+		return err
+	}
+	return os.Rename(temp, path)
+}

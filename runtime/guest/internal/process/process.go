@@ -1,0 +1,108 @@
+// Package process serves the Process API: commands, their input and their output.
+package process
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"syscall"
+	"time"
+
+	"connectrpc.com/connect"
+
+	pb "aenv/runtime/guest/internal/api/processpb"
+	"aenv/runtime/guest/internal/caller"
+)
+
+// lingering is how long output is awaited from children that outlive the
+// leader, such as the tee in `exec > >(tee log)`.
+const lingering = 100 * time.Millisecond
+
+var never time.Time
+
+// process is one command.
+type process struct {
+	*child
+	tag     *string
+	config  *pb.Command // guarded by the table, which drops it at the end
+	stdio   *stdio
+	feed    feed
+	writing chan struct{} // full while input is being written
+
+	done chan struct{} // closed after the last output has been published
+	end  *pb.Ended     // set before done is closed
+}
+
+// launch starts a command in a session of its own. The caller must supervise it.
+func launch(c *caller.Caller, req *pb.StartRequest, stall time.Duration) (*process, error) {
+	cmd, err := resolve(c, req.GetProcess())
+	if err != nil {
+		return nil, connect.NewError(connect.CodeInvalidArgument, err)
+	}
+	files, err := openStdio(c, req)
+	if err != nil {
+		return nil, connect.NewError(connect.CodeInternal, err)
+	}
+	defer files.closeTheirs()
+	cmd.attr.Files = files.theirs
+	cmd.attr.Sys.Setctty = files.terminal != nil
+	leader, err := children().spawn(cmd.path, cmd.argv, &cmd.attr)
+	if err != nil {
+		files.closeOurs()
+		return nil, connect.NewError(spawnCode(err), fmt.Errorf("start %s in %s as %s: %w", cmd.path, cmd.attr.Dir, c.Name, err))
+	}
+	return &process{
+		child: leader, tag: req.Tag, config: req.GetProcess(), stdio: files,
+		feed: feed{stall: stall}, writing: make(chan struct{}, 1), done: make(chan struct{}),
+	}, nil
+}
+
+func spawnCode(err error) connect.Code {
+	var errno syscall.Errno
+	errors.As(err, &errno)
+	switch errno {
+	case syscall.EAGAIN, syscall.ENOMEM, syscall.EMFILE, syscall.ENFILE, syscall.EIO:
+		return connect.CodeInternal
+	default:
+		return connect.CodeInvalidArgument
+	}
+}
+
+// supervise sees the process to its end, and kills its group at the deadline,
+// if there is one. It calls retire before any follower learns of the end.
+func (p *process) supervise(deadline time.Time, retire func(*process)) {
+	outputs := p.stdio.outputs()
+	var drained sync.WaitGroup
+	drained.Add(len(outputs))
+	for _, o := range outputs {
+		go o.pump(&p.feed, &drained)
+	}
+	if !deadline.IsZero() {
+		defer time.AfterFunc(time.Until(deadline), func() { _ = children().signal(p.child, syscall.SIGKILL) }).Stop()
+	}
+	status := <-p.exited
+	if p.stdio.stdin != nil {
+		p.stdio.stdin.Close()
+	}
+	for _, o := range outputs {
+		_ = o.file.SetReadDeadline(time.Now().Add(lingering)) // fails if the output has ended
+	}
+	drained.Wait()
+	p.end = ending(status)
+	retire(p)
+	close(p.done)
+}
+
+func ending(status syscall.WaitStatus) *pb.Ended {
+	end := &pb.Ended{ExitCode: int32(status.ExitStatus()), Exited: status.Exited(), Status: "exit status 0"}
+	switch {
+	case status.Signaled():
+		end.Status = "signal: " + status.Signal().String()
+	case end.ExitCode != 0:
+		end.Status = fmt.Sprintf("exit status %d", end.ExitCode)
+	default:
+		return end
+	}
+	end.Error = &end.Status
+	return end
+}
