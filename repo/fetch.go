@@ -1,0 +1,111 @@
+package repo
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// Chunks of one pack are read with one request if at most mergeGap bytes lie
+// between them, up to mergeSpan bytes in all.
+const (
+	mergeGap  = 64 << 10
+	mergeSpan = 4 << 20
+)
+
+// ChunkSource supplies verified chunks: a repository, or a cache in front of one.
+type ChunkSource interface {
+	// ReadChunks returns each chunk's plain bytes, which the caller must not change.
+	ReadChunks(ctx context.Context, chunks []Chunk) ([][]byte, error)
+}
+
+// ReadChunks reads chunks straight from the store.
+func (r *Repo) ReadChunks(ctx context.Context, chunks []Chunk) ([][]byte, error) {
+	out := make([][]byte, len(chunks))
+	if err := r.FetchChunks(ctx, chunks, func(i int, _, plain []byte) { out[i] = plain }); err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+// FetchChunks calls got once for each chunk, after verifying it. The calls may
+// run concurrently, and may keep but not change the bytes. Keeping stored holds
+// on to the whole range that was read; keeping plain does not.
+func (r *Repo) FetchChunks(ctx context.Context, chunks []Chunk, got func(i int, stored, plain []byte)) error {
+	ranges := planRanges(chunks)
+	return forEach(ctx, len(ranges), requests, func(ctx context.Context, i int) error {
+		return r.fetchRange(ctx, ranges[i], chunks, got)
+	})
+}
+
+// packRange is one request, and the positions of the chunks that it serves.
+type packRange struct {
+	pack       PackID
+	start, end int64
+	members    []int
+}
+
+func planRanges(chunks []Chunk) []packRange {
+	order := make([]int, len(chunks))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortFunc(order, func(i, j int) int {
+		a, b := &chunks[i], &chunks[j]
+		return cmp.Or(bytes.Compare(a.Pack[:], b.Pack[:]), cmp.Compare(a.Offset, b.Offset))
+	})
+	var ranges []packRange
+	for _, i := range order {
+		c := &chunks[i]
+		start, end := int64(c.Offset), int64(c.Offset)+int64(c.Stored)
+		if n := len(ranges) - 1; n < 0 || ranges[n].pack != c.Pack || start > ranges[n].end+mergeGap || end > ranges[n].start+mergeSpan {
+			ranges = append(ranges, packRange{pack: c.Pack, start: start})
+		}
+		last := &ranges[len(ranges)-1]
+		last.end = max(last.end, end)
+		last.members = append(last.members, i)
+	}
+	return ranges
+}
+
+func (r *Repo) fetchRange(ctx context.Context, pr packRange, chunks []Chunk, got func(int, []byte, []byte)) error {
+	data, err := r.readPack(ctx, pr.pack, pr.start, pr.end-pr.start)
+	if err != nil {
+		return err
+	}
+	if int64(len(data)) < pr.end-pr.start {
+		return r.damaged(pr.pack.key(), fmt.Errorf("it ends before byte %d", pr.end))
+	}
+	var plain []byte
+	for n, i := range pr.members {
+		c := chunks[i]
+		stored := data[int64(c.Offset)-pr.start:][:c.Stored]
+		if n == 0 || c != chunks[pr.members[n-1]] {
+			if plain, err = DecodeChunk(c, stored); err != nil {
+				return r.damaged(pr.pack.key(), fmt.Errorf("at byte %d, %w", c.Offset, err))
+			}
+			if c.Stored == c.Size && len(data) > len(plain) {
+				plain = bytes.Clone(plain)
+			}
+		}
+		got(i, stored, plain)
+	}
+	return nil
+}
+
+// forEach runs do for 0 to n-1, at most limit at a time, until the first error.
+func forEach(ctx context.Context, n, limit int, do func(ctx context.Context, i int) error) error {
+	if n == 1 {
+		return do(ctx, 0)
+	}
+	group, inner := errgroup.WithContext(ctx)
+	group.SetLimit(limit)
+	for i := 0; i < n && inner.Err() == nil; i++ {
+		group.Go(func() error { return do(inner, i) })
+	}
+	return cmp.Or(group.Wait(), ctx.Err())
+}

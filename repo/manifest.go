@@ -1,0 +1,179 @@
+package repo
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+
+	"aenv/repo/store"
+)
+
+// Limits of a manifest.
+const (
+	MaxVolume   = 16 << 40 // bytes
+	maxVolumes  = 64
+	maxLayers   = 255 // in one volume
+	maxManifest = 4 << 20
+)
+
+// The volumes that a sandbox is made of.
+const (
+	RootVolume   = "rootfs"
+	MemoryVolume = "memory"
+	StateVolume  = "state" // the VMM's device state
+)
+
+// Manifest describes a snapshot: an image, a template, or a paused sandbox.
+// Everything that it needs is in its volumes.
+type Manifest struct {
+	// Version is set by Commit.
+	Version int `json:"version"`
+	// Parent is where the snapshot came from. It may be long gone.
+	Parent      Digest            `json:"parent,omitzero"`
+	Volumes     []Volume          `json:"volumes"`
+	Image       *Image            `json:"image,omitempty"`
+	Machine     *Machine          `json:"machine,omitempty"` // nil if there is only a disk
+	Annotations map[string]string `json:"annotations,omitempty"`
+}
+
+// Volume is a sparse stack of layers. What no layer maps reads as zeros.
+type Volume struct {
+	Name   string   `json:"name"`
+	Size   int64    `json:"size"`
+	Layers []Digest `json:"layers,omitempty"` // lowest first
+}
+
+// Image is the environment that an image asks for.
+type Image struct {
+	Source       string   `json:"source,omitempty"`
+	Architecture string   `json:"architecture,omitempty"`
+	Env          []string `json:"env,omitempty"`
+	User         string   `json:"user,omitempty"`
+	WorkDir      string   `json:"workDir,omitempty"`
+	Entrypoint   []string `json:"entrypoint,omitempty"`
+	Cmd          []string `json:"cmd,omitempty"`
+}
+
+// Machine is what it takes to restore a captured VM.
+type Machine struct {
+	Runtime   string `json:"runtime"`
+	Version   string `json:"version"` // of the VMM
+	Model     string `json:"model"`   // the virtual hardware
+	CPU       string `json:"cpu"`
+	CPUs      int    `json:"cpus"`
+	MemoryMiB int    `json:"memoryMiB"`
+	Kernel    string `json:"kernel"`
+	Guest     string `json:"guest"` // version of the guest daemon
+	// Flushed says that the guest wrote its files out just before the capture.
+	Flushed bool `json:"flushed,omitempty"`
+}
+
+// Volume returns the volume of that name.
+func (m *Manifest) Volume(name string) (Volume, bool) {
+	for _, v := range m.Volumes {
+		if v.Name == name {
+			return v, true
+		}
+	}
+	return Volume{}, false
+}
+
+// layers lists the layers of all volumes, each once.
+func (m *Manifest) layers() []Digest {
+	var all []Digest
+	seen := map[Digest]bool{}
+	for _, v := range m.Volumes {
+		for _, d := range v.Layers {
+			if !seen[d] {
+				seen[d] = true
+				all = append(all, d)
+			}
+		}
+	}
+	return all
+}
+
+var volumeName = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]{0,63}$`)
+
+func (m *Manifest) check() error {
+	if len(m.Volumes) == 0 || len(m.Volumes) > maxVolumes {
+		return fmt.Errorf("it has %d volumes, and may have 1 to %d", len(m.Volumes), maxVolumes)
+	}
+	seen := map[string]bool{}
+	for _, v := range m.Volumes {
+		switch {
+		case !volumeName.MatchString(v.Name):
+			return fmt.Errorf("volume name %.80q is not 1 to 64 of a-z, 0-9, _ and -", v.Name)
+		case seen[v.Name]:
+			return fmt.Errorf("it has two volumes named %s", v.Name)
+		case v.Size < 0 || v.Size > MaxVolume:
+			return fmt.Errorf("volume %s has %d bytes, and the limit is 16 TiB", v.Name, v.Size)
+		case len(v.Layers) > maxLayers:
+			return fmt.Errorf("volume %s has %d layers, and the limit is %d", v.Name, len(v.Layers), maxLayers)
+		}
+		seen[v.Name] = true
+	}
+	return nil
+}
+
+func (m *Manifest) encode() ([]byte, error) {
+	versioned := *m
+	versioned.Version = Format
+	if err := versioned.check(); err != nil {
+		return nil, errorf(ErrInvalid, "invalid manifest: %v", err)
+	}
+	data, err := json.Marshal(versioned)
+	if len(data) > maxManifest {
+		return nil, errorf(ErrInvalid, "the manifest has %d bytes, and the limit is %d", len(data), maxManifest)
+	}
+	return data, err
+}
+
+func manifestKey(d Digest) string { return shardedKey("manifests", d.Hex()) }
+
+// Manifest reads and verifies a manifest. The caller owns the result.
+func (r *Repo) Manifest(ctx context.Context, d Digest) (*Manifest, error) {
+	m, _, err := r.manifest(ctx, d)
+	return m, err
+}
+
+// manifest also returns the stored bytes, which may hold fields of later releases.
+func (r *Repo) manifest(ctx context.Context, d Digest) (*Manifest, []byte, error) {
+	key := manifestKey(d)
+	data, err := r.get(ctx, key, maxManifest)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, nil, errorf(ErrNotFound, "%s has no manifest %s", r, d)
+	} else if err != nil {
+		return nil, nil, err
+	}
+	if Sum(data) != d {
+		return nil, nil, r.damaged(key, errors.New("it does not match its digest"))
+	}
+	var m Manifest
+	if err := r.decodeVersioned(key, data, &m); err != nil {
+		return nil, nil, err
+	}
+	if err := m.check(); err != nil {
+		return nil, nil, r.damaged(key, err)
+	}
+	return &m, data, nil
+}
+
+// decodeVersioned reads a JSON record, looking at its version before its shape.
+func (r *Repo) decodeVersioned(key string, data []byte, into any) error {
+	var head struct {
+		Version int `json:"version"`
+	}
+	if err := json.Unmarshal(data, &head); err != nil {
+		return r.damaged(key, err)
+	}
+	if err := r.checkVersion(key, head.Version); err != nil {
+		return err
+	}
+	if err := json.Unmarshal(data, into); err != nil {
+		return r.damaged(key, err)
+	}
+	return nil
+}

@@ -1,0 +1,191 @@
+package repo
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+	"time"
+
+	"aenv/repo/store"
+)
+
+// Ref is the present value of a name.
+type Ref struct {
+	Name     string `json:"name"`
+	Manifest Digest `json:"manifest,omitzero"`
+	// Generation grows by one each time the name is set or deleted.
+	Generation uint64            `json:"generation"`
+	Time       time.Time         `json:"time"`
+	Labels     map[string]string `json:"labels,omitempty"`
+}
+
+// nameRecord is one generation. It is created once and never replaced, so moving
+// a name needs no compare-and-swap. Without a manifest it records a deletion.
+type nameRecord struct {
+	Version int `json:"version"`
+	Ref
+	Deleted bool   `json:"deleted,omitempty"`
+	Token   string `json:"token"` // tells one writer's record from another's
+}
+
+// Resolve returns what a name points at, with two requests however many names
+// there are.
+func (r *Repo) Resolve(ctx context.Context, name string) (Ref, error) {
+	generation, err := r.lastGeneration(ctx, name)
+	if err != nil {
+		return Ref{}, err
+	}
+	return r.readName(ctx, name, generation)
+}
+
+// SetName points ref.Name at ref.Manifest, which must be committed, and keeps
+// ref.Labels with it. Concurrent calls take effect one after the other.
+func (r *Repo) SetName(ctx context.Context, ref Ref) (Ref, error) {
+	if err := CheckName(ref.Name); err != nil {
+		return Ref{}, err
+	}
+	if _, err := r.Manifest(ctx, ref.Manifest); err != nil {
+		return Ref{}, err
+	}
+	return r.appendGeneration(ctx, nameRecord{Ref: ref})
+}
+
+// DeleteName removes a name, and leaves the data to others that may share it.
+func (r *Repo) DeleteName(ctx context.Context, name string) error {
+	_, err := r.appendGeneration(ctx, nameRecord{Ref: Ref{Name: name}, Deleted: true})
+	return err
+}
+
+func (r *Repo) appendGeneration(ctx context.Context, record nameRecord) (Ref, error) {
+	record.Version, record.Token = Format, rand.Text()
+	var taken uint64 // known to exist, though a listing may lag
+	for ctx.Err() == nil {
+		last, err := r.lastGeneration(ctx, record.Name)
+		if err != nil {
+			return Ref{}, err
+		}
+		last = max(last, taken)
+		if record.Deleted {
+			if _, err := r.readName(ctx, record.Name, last); err != nil && !errors.Is(err, ErrCorrupt) {
+				return Ref{}, err
+			}
+		}
+		record.Generation, record.Time = last+1, time.Now().UTC()
+		data, err := json.Marshal(record)
+		if err != nil {
+			return Ref{}, err
+		}
+		if len(data) > maxRecord {
+			return Ref{}, errorf(ErrInvalid, "the labels of %s pass the limit of %d bytes", record.Name, maxRecord)
+		}
+		if err := r.createOwn(ctx, nameKey(record.Name, record.Generation), data); !errors.Is(err, store.ErrExists) {
+			return record.Ref, err
+		}
+		taken = record.Generation
+	}
+	return Ref{}, ctx.Err()
+}
+
+// lastGeneration returns 0 for a name that was never set.
+func (r *Repo) lastGeneration(ctx context.Context, name string) (uint64, error) {
+	if err := CheckName(name); err != nil {
+		return 0, err
+	}
+	for object, err := range r.store.List(ctx, nameDir(name), "") {
+		if err != nil {
+			return 0, err
+		}
+		if _, generation, ok := parseNameKey(object.Key); ok {
+			return generation, nil
+		}
+	}
+	return 0, nil
+}
+
+// readName returns ErrNotFound for generation 0 and for a deletion.
+func (r *Repo) readName(ctx context.Context, name string, generation uint64) (Ref, error) {
+	absent := errorf(ErrNotFound, "%s has no name %q", r, name)
+	if generation == 0 {
+		return Ref{}, absent
+	}
+	key := nameKey(name, generation)
+	data, err := r.get(ctx, key, maxRecord)
+	if err != nil {
+		return Ref{}, fmt.Errorf("read name %s: %w", name, err)
+	}
+	var record nameRecord
+	if err := r.decodeVersioned(key, data, &record); err != nil {
+		return Ref{}, err
+	}
+	if record.Name != name || record.Generation != generation || record.Deleted != record.Manifest.IsZero() {
+		return Ref{}, r.damaged(key, errors.New("it contradicts its key or itself"))
+	}
+	if record.Deleted {
+		return Ref{}, absent
+	}
+	return record.Ref, nil
+}
+
+// Names yields the names that start with prefix and come after the name after,
+// which may be empty. The order is fixed and close to alphabetical. A name that
+// cannot be read is yielded with its error, and the listing can go on; any other
+// error has no name, and ends it.
+func (r *Repo) Names(ctx context.Context, prefix, after string) iter.Seq2[Ref, error] {
+	return func(yield func(Ref, error) bool) {
+		if prefix != "" && CheckName(prefix) != nil && CheckName(prefix+"a") != nil {
+			return // no name starts like that
+		}
+		start := ""
+		if after != "" {
+			if err := CheckName(after); err != nil {
+				yield(Ref{}, err)
+				return
+			}
+			start = nameKey(after, 0)
+		}
+		var batch []Ref
+		var last string
+		for object, err := range r.store.List(ctx, namePrefixKey(prefix), start) {
+			if err != nil {
+				yield(Ref{}, err)
+				return
+			}
+			name, generation, ok := parseNameKey(object.Key)
+			if !ok || name == last {
+				continue
+			}
+			last = name
+			if batch = append(batch, Ref{Name: name, Generation: generation}); len(batch) == 2*requests {
+				if !r.yieldNames(ctx, batch, yield) {
+					return
+				}
+				batch = batch[:0]
+			}
+		}
+		r.yieldNames(ctx, batch, yield)
+	}
+}
+
+func (r *Repo) yieldNames(ctx context.Context, batch []Ref, yield func(Ref, error) bool) bool {
+	errs := make([]error, len(batch))
+	err := forEach(ctx, len(batch), requests, func(ctx context.Context, i int) error {
+		ref, err := r.readName(ctx, batch[i].Name, batch[i].Generation)
+		if errs[i] = err; err == nil {
+			batch[i] = ref
+		}
+		return nil
+	})
+	if err != nil {
+		yield(Ref{}, err)
+		return false
+	}
+	for i, ref := range batch {
+		if !errors.Is(errs[i], ErrNotFound) && !yield(ref, errs[i]) {
+			return false
+		}
+	}
+	return true
+}
