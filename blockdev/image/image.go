@@ -1,0 +1,145 @@
+// Package image imports disk images, root file systems and OCI images into a
+// repository as volumes. It needs no privileges and unpacks nothing on the host.
+package image
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+
+	"aenv/blockdev/image/internal/ext4"
+	"aenv/blockdev/image/internal/tree"
+	"aenv/repo"
+)
+
+// Options adjust an import. The zero value suits most.
+type Options struct {
+	// Size is the size of the volume in bytes. Zero means the length of a raw
+	// image, and otherwise the larger of 10 GiB and ample room for the files.
+	Size int64
+	// Platform chooses among the images of an OCI source, as OS/ARCH[/VARIANT].
+	// The default is Linux on the host's architecture.
+	Platform string
+	// Progress, if set, is given the total of the source's bytes read so far.
+	// Calls do not overlap.
+	Progress func(bytesRead int64)
+}
+
+// Result describes a finished import.
+type Result struct {
+	Ref   repo.Ref
+	Stats repo.Stats
+}
+
+// Import stores a source as the root volume of a manifest, and points name at it.
+// The name moves only when all the rest is durable. Equal input gives an equal
+// manifest digest in any repository. The source is one of:
+//
+//	PATH           a raw disk image or a block device
+//	tar:FILE       a root file system, plain or compressed; "tar:-" is standard input
+//	oci:DIR[:TAG]  an image in an OCI layout
+func Import(ctx context.Context, r *repo.Repo, source, name string, opts Options) (Result, error) {
+	if err := repo.CheckName(name); err != nil {
+		return Result{}, err
+	}
+	im := &importer{ctx: ctx, repo: r, name: name, opts: opts, w: r.NewWriter(ctx, repo.WriterOptions{})}
+	defer im.w.Close()
+	ref, err := im.run(source)
+	if err != nil {
+		return Result{}, fmt.Errorf("import %s: %w", source, err)
+	}
+	return Result{Ref: ref, Stats: im.w.Stats()}, nil
+}
+
+// importer is the state of one Import.
+type importer struct {
+	ctx  context.Context
+	repo *repo.Repo
+	w    *repo.Writer
+	name string
+	opts Options
+	read int64
+}
+
+func (im *importer) run(source string) (repo.Ref, error) {
+	platform, err := parsePlatform(im.opts.Platform)
+	if err != nil {
+		return repo.Ref{}, err
+	}
+	var m *repo.Manifest
+	if file, ok := strings.CutPrefix(source, "tar:"); ok {
+		m, err = im.fromTar(file)
+	} else if dir, ok := strings.CutPrefix(source, "oci:"); ok {
+		m, err = im.fromLayout(dir, platform)
+	} else {
+		m, err = im.fromRaw(source)
+	}
+	if err != nil {
+		return repo.Ref{}, err
+	}
+	if m.Image.Architecture == "" && im.opts.Platform != "" {
+		m.Image.Architecture = platform.Architecture
+	}
+	return im.publish(m)
+}
+
+func (im *importer) publish(m *repo.Manifest) (repo.Ref, error) {
+	digest, err := im.w.Commit(m)
+	if err != nil {
+		return repo.Ref{}, err
+	}
+	if err := im.repo.Offer(im.ctx, digest); err != nil {
+		return repo.Ref{}, err
+	}
+	return im.repo.SetName(im.ctx, repo.Ref{Name: im.name, Manifest: digest})
+}
+
+// newTree starts an import that ends in build.
+func (im *importer) newTree() (*tree.Tree, error) {
+	if err := ext4.CheckSize(im.opts.Size); err != nil {
+		return nil, err
+	}
+	return tree.New(), im.w.Borrow(im.name)
+}
+
+// build makes a manifest whose root volume is an ext4 file system holding t.
+func (im *importer) build(t *tree.Tree, image *repo.Image) (*repo.Manifest, error) {
+	fs, err := ext4.Build(im.ctx, t.Root, im.opts.Size, im.w)
+	if err != nil {
+		return nil, err
+	}
+	volume, err := im.writeVolume(repo.RootVolume, fs.Size, fs.Extents)
+	return &repo.Manifest{Volumes: []repo.Volume{volume}, Image: image}, err
+}
+
+func (im *importer) writeVolume(name string, size int64, extents []repo.Extent) (repo.Volume, error) {
+	layer := im.w.NewLayer()
+	for _, e := range extents {
+		if err := layer.Add(e); err != nil {
+			return repo.Volume{}, err
+		}
+	}
+	digest, err := layer.Finish()
+	return repo.Volume{Name: name, Size: size, Layers: []repo.Digest{digest}}, err
+}
+
+// watch returns a reader that reports progress and stops with the context.
+func (im *importer) watch(r io.Reader) io.Reader { return watched{im, r} }
+
+type watched struct {
+	im *importer
+	r  io.Reader
+}
+
+func (w watched) Read(p []byte) (int, error) {
+	if err := w.im.ctx.Err(); err != nil {
+		return 0, err
+	}
+	n, err := w.r.Read(p)
+	w.im.read += int64(n)
+	if report := w.im.opts.Progress; report != nil && n > 0 {
+		report(w.im.read)
+	}
+	return n, err
+}

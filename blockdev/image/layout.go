@@ -1,0 +1,105 @@
+package image
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
+
+	"aenv/repo"
+)
+
+// The annotations that name an image in a layout, the standard one first.
+var nameAnnotations = []string{"org.opencontainers.image.ref.name", "io.containerd.image.name"}
+
+// fromLayout imports an image from an OCI layout, given as DIR or DIR:TAG.
+func (im *importer) fromLayout(source string, platform v1.Platform) (*repo.Manifest, error) {
+	dir, tag := splitLayout(source)
+	if dir == "" {
+		return nil, errors.New("no directory is named: use oci:DIR or oci:DIR:TAG")
+	}
+	if err := checkDocument(filepath.Join(dir, "index.json")); err != nil {
+		return nil, fmt.Errorf("not an OCI layout: %w", err)
+	}
+	index, err := layout.ImageIndexFromPath(dir)
+	if err != nil {
+		return nil, err
+	}
+	top, err := index.IndexManifest()
+	if err != nil {
+		return nil, fmt.Errorf("index.json: %w", err)
+	}
+	tagged, err := withTag(top.Manifests, tag)
+	if err != nil {
+		return nil, err
+	}
+	c := chooser{want: platform, check: func(h v1.Hash) error {
+		return checkDocument(filepath.Join(dir, "blobs", h.Algorithm, h.Hex))
+	}}
+	image, err := c.choose(index, tagged)
+	if err != nil {
+		return nil, err
+	}
+	return im.fromOCI(image)
+}
+
+// splitLayout takes the longest prefix that is a directory, as both parts may hold colons.
+func splitLayout(source string) (dir, tag string) {
+	for end := len(source); end > 0; end = strings.LastIndexByte(source[:end], ':') {
+		if info, err := os.Stat(source[:end]); err == nil && info.IsDir() {
+			return source[:end], strings.TrimPrefix(source[end:], ":")
+		}
+	}
+	dir, tag, _ = strings.Cut(source, ":")
+	return dir, tag
+}
+
+// checkDocument refuses a file that should not be read into memory whole.
+func checkDocument(path string) error {
+	info, err := os.Stat(path)
+	switch {
+	case err != nil:
+		return err
+	case !info.Mode().IsRegular():
+		return fmt.Errorf("%s is not a regular file", path)
+	case info.Size() > maxDocument:
+		return fmt.Errorf("%s exceeds the limit of %d MiB", path, maxDocument>>20)
+	}
+	return nil
+}
+
+// withTag returns the manifests that have a tag, or all if the layout has no tags to choose from.
+func withTag(manifests []v1.Descriptor, tag string) ([]v1.Descriptor, error) {
+	var names []string
+	var exact, suffixed []v1.Descriptor
+	for _, d := range manifests {
+		for _, key := range nameAnnotations {
+			if name := d.Annotations[key]; name != "" && name == tag {
+				exact = append(exact, d)
+			} else if strings.HasSuffix(name, ":"+tag) {
+				suffixed = append(suffixed, d)
+			}
+		}
+		if name := d.Annotations[nameAnnotations[0]]; name != "" {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	names = slices.Compact(names)
+	switch {
+	case tag == "" && len(names) > 1:
+		return nil, fmt.Errorf("the layout has several tags, %q: choose one with oci:DIR:TAG", names)
+	case tag == "":
+		return manifests, nil
+	case len(exact) > 0:
+		return exact, nil
+	case len(suffixed) > 0:
+		return suffixed, nil
+	}
+	return nil, fmt.Errorf("the layout has no tag %q, only %q", tag, names)
+}

@@ -1,0 +1,97 @@
+package image
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"aenv/blockdev/image/internal/tree"
+	"aenv/repo"
+)
+
+// A converted layer is a manifest of two volumes, remembered by its diff ID.
+const (
+	// converterVersion changes whenever a tar would give other entries, or
+	// entries another listing.
+	converterVersion = 1
+
+	listingVolume  = "listing"
+	contentsVolume = "contents"
+	keyAnnotation  = "aenv.image.layer"
+)
+
+func layerKey(diffID v1.Hash) string {
+	return fmt.Sprintf("oci-layer-v%d-%s-%s", converterVersion, diffID.Algorithm, diffID.Hex)
+}
+
+// remember stores the entries of a layer whose diff ID has been checked.
+func (im *importer) remember(diffID v1.Hash, entries []tree.Entry) error {
+	var extents []repo.Extent
+	var size int64
+	for data := range tree.Listing(entries) {
+		chunk, err := im.w.Put(data)
+		if err != nil {
+			return err
+		}
+		extents = append(extents, repo.Extent{Offset: size, Length: int64(len(data)), Chunk: chunk})
+		size += int64(len(data))
+	}
+	listing, err := im.writeVolume(listingVolume, size, extents)
+	if err != nil {
+		return err
+	}
+	extents, size = tree.Contents(entries)
+	contents, err := im.writeVolume(contentsVolume, size, extents)
+	if err != nil {
+		return err
+	}
+	key := layerKey(diffID)
+	digest, err := im.w.Commit(&repo.Manifest{Volumes: []repo.Volume{listing, contents}, Annotations: map[string]string{keyAnnotation: key}})
+	if err != nil {
+		return err
+	}
+	return im.repo.Remember(im.ctx, key, digest)
+}
+
+// recall returns the entries of a remembered layer, and lets the writer reuse its chunks.
+func (im *importer) recall(diffID v1.Hash, budget *tree.Budget) ([]tree.Entry, error) {
+	key := layerKey(diffID)
+	digest, err := im.repo.Recall(im.ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	m, err := im.repo.Manifest(im.ctx, digest)
+	if err != nil {
+		return nil, err
+	}
+	if m.Annotations[keyAnnotation] != key || len(m.Volumes) != 2 {
+		return nil, fmt.Errorf("manifest %s is not layer %s", digest, diffID)
+	}
+	reader := im.repo.NewReader(im.repo)
+	var stacks [2]*repo.Stack
+	for i, v := range m.Volumes {
+		if stacks[i], err = reader.Volume(im.ctx, v); err != nil {
+			return nil, err
+		}
+	}
+	listing := io.NewSectionReader(stackReader{im.ctx, stacks[0]}, 0, m.Volumes[0].Size)
+	entries, err := tree.ReadListing(listing, stacks[1].Extents(im.ctx, 0, m.Volumes[1].Size), budget)
+	if err != nil {
+		return nil, err
+	}
+	return entries, im.w.Learn(append(m.Volumes[0].Layers, m.Volumes[1].Layers...)...)
+}
+
+type stackReader struct {
+	ctx   context.Context
+	stack *repo.Stack
+}
+
+func (r stackReader) ReadAt(p []byte, off int64) (int, error) {
+	if err := r.stack.ReadAt(r.ctx, p, off); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}

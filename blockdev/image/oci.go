@@ -1,0 +1,86 @@
+package image
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"io"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"aenv/blockdev/image/internal/tree"
+	"aenv/repo"
+)
+
+// fromOCI imports an image, reading only the layers that are not remembered.
+func (im *importer) fromOCI(image *ociImage) (*repo.Manifest, error) {
+	layers, diffIDs := image.manifest.Layers, image.config.RootFS.DiffIDs
+	switch {
+	case len(layers) > maxLayers:
+		return nil, fmt.Errorf("%d layers exceed the limit of %d", len(layers), maxLayers)
+	case len(layers) != len(diffIDs):
+		return nil, fmt.Errorf("the manifest has %d layers, but the configuration has %d diff IDs", len(layers), len(diffIDs))
+	}
+	t, err := im.newTree()
+	if err != nil {
+		return nil, err
+	}
+	for i, d := range layers {
+		entries, err := im.layerEntries(image, d, diffIDs[i], &t.Budget)
+		if err == nil {
+			err = t.Apply(entries)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("layer %d of %d (%s): %w", i+1, len(layers), d.Digest, err)
+		}
+	}
+	c := image.config.Config
+	return im.build(t, &repo.Image{
+		Source: "oci@" + image.digest.String(), Architecture: image.config.Architecture,
+		Env: c.Env, User: c.User, WorkDir: c.WorkingDir, Entrypoint: c.Entrypoint, Cmd: c.Cmd,
+	})
+}
+
+func (im *importer) layerEntries(image v1.Image, d v1.Descriptor, diffID v1.Hash, budget *tree.Budget) ([]tree.Entry, error) {
+	// A remembered layer is a hint: whatever is wrong with it, the blob will do.
+	trial := *budget
+	if entries, err := im.recall(diffID, &trial); err == nil {
+		*budget = trial
+		return entries, nil
+	}
+	layer, err := image.LayerByDigest(d.Digest)
+	if err != nil {
+		return nil, err
+	}
+	blob, err := layer.Compressed()
+	if err != nil {
+		return nil, err
+	}
+	defer blob.Close()
+	entries, err := im.convert(blob, d, diffID, budget)
+	if err != nil {
+		return nil, err
+	}
+	return entries, im.remember(diffID, entries)
+}
+
+// convert reads a layer's blob to its end, and checks its digest and its diff ID.
+func (im *importer) convert(blob io.Reader, d v1.Descriptor, diffID v1.Hash, budget *tree.Budget) ([]tree.Entry, error) {
+	blobHash, plainHash := sha256.New(), sha256.New()
+	stored := io.TeeReader(im.watch(io.LimitReader(blob, d.Size+1)), blobHash)
+	plain, err := decompress(im.ctx, stored)
+	if err != nil {
+		return nil, err
+	}
+	defer plain.Close()
+	entries, err := tree.ReadTar(io.TeeReader(plain, plainHash), tree.Verified, im.w, budget)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := io.Copy(io.Discard, stored); err != nil {
+		return nil, err
+	}
+	if err := checkDigest("digest", repo.Digest(blobHash.Sum(nil)), d.Digest); err != nil {
+		return nil, err
+	}
+	return entries, checkDigest("diff ID", repo.Digest(plainHash.Sum(nil)), diffID)
+}

@@ -1,0 +1,125 @@
+package image
+
+import (
+	"bufio"
+	"bytes"
+	"compress/bzip2"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+	"github.com/ulikunitz/xz"
+)
+
+type format string
+
+const (
+	formatUnknown format = ""
+	formatTar     format = "tar"
+	formatGzip    format = "gzip"
+	formatZstd    format = "zstd"
+	formatXz      format = "xz"
+	formatBzip2   format = "bzip2"
+	formatQcow2   format = "qcow2"
+
+	sniffBytes    = 512
+	readBuffer    = 256 << 10
+	maxZstdWindow = 512 << 20
+)
+
+// sniff tells a format by its first sniffBytes.
+func sniff(head []byte) format {
+	has := func(at int, magic string) bool { return len(head) > at && bytes.HasPrefix(head[at:], []byte(magic)) }
+	switch {
+	case isTarHeader(head): // first, as a file's name can spell any magic
+		return formatTar
+	case has(0, "\x1f\x8b\x08"):
+		return formatGzip
+	case has(0, "\x28\xb5\x2f\xfd"), has(1, "\x2a\x4d\x18") && head[0]>>4 == 5: // or a skippable frame
+		return formatZstd
+	case has(0, "\xfd7zXZ\x00"):
+		return formatXz
+	case has(0, "BZh") && has(4, "1AY&SY"):
+		return formatBzip2
+	case has(0, "QFI\xfb"):
+		return formatQcow2
+	}
+	return formatUnknown
+}
+
+// isTarHeader checks the header's checksum, which counts its own field as spaces.
+func isTarHeader(head []byte) bool {
+	if len(head) < sniffBytes {
+		return false
+	}
+	const from, to = 148, 156
+	sum := uint64(to-from) * ' '
+	for i, b := range head[:sniffBytes] {
+		if i < from || i >= to {
+			sum += uint64(b)
+		}
+	}
+	want, err := strconv.ParseUint(strings.Trim(string(head[from:to]), " \x00"), 8, 32)
+	return err == nil && sum == want
+}
+
+// decompress returns the plain bytes of a stream, whatever it is labelled as.
+func decompress(ctx context.Context, r io.Reader) (io.ReadCloser, error) {
+	in := bufio.NewReaderSize(r, readBuffer)
+	head, err := in.Peek(sniffBytes)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	d := &decompressor{ctx: ctx, format: sniff(head)}
+	switch d.format {
+	case formatGzip:
+		d.r, err = gzip.NewReader(in)
+	case formatZstd:
+		d.r, err = zstd.NewReader(in, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow))
+	case formatXz:
+		d.r, err = xz.NewReader(in)
+	case formatBzip2:
+		d.r, err = bzip2.NewReader(in), nil
+	default:
+		return io.NopCloser(in), nil
+	}
+	return d, d.explain(err)
+}
+
+// decompressor names its format in errors. It watches the context itself, as a
+// few bytes of input can give output for a long time.
+type decompressor struct {
+	ctx    context.Context
+	format format
+	r      io.Reader
+}
+
+func (d *decompressor) Read(p []byte) (int, error) {
+	if err := d.ctx.Err(); err != nil {
+		return 0, err
+	}
+	n, err := d.r.Read(p)
+	if errors.Is(err, io.EOF) {
+		return n, io.EOF
+	}
+	return n, d.explain(err)
+}
+
+func (d *decompressor) explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("decompress %s: %w", d.format, err)
+}
+
+func (d *decompressor) Close() error {
+	if z, ok := d.r.(*zstd.Decoder); ok {
+		z.Close()
+	}
+	return nil
+}
