@@ -1,10 +1,25 @@
 package daemon
 
 import (
+	"errors"
 	"net"
 	"slices"
 	"sync"
+	"time"
 )
+
+// patient is a listener that waits out a lack of memory or descriptors.
+type patient struct{ net.Listener }
+
+func (l patient) Accept() (net.Conn, error) {
+	for {
+		conn, err := l.Listener.Accept()
+		if err == nil || errors.Is(err, net.ErrClosed) {
+			return conn, err
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+}
 
 // connections are the open connections of one port, the oldest first.
 type connections struct {

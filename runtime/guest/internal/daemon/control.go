@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"net"
-	"time"
 
 	"aenv/runtime/guest/internal/caller"
 	"aenv/runtime/guest/internal/control"
@@ -15,12 +14,8 @@ import (
 func (d *Daemon) serveControl(l net.Listener) error {
 	for {
 		conn, err := l.Accept()
-		if errors.Is(err, net.ErrClosed) {
+		if err != nil {
 			return err
-		}
-		if err != nil { // out of memory or descriptors, for now
-			time.Sleep(10 * time.Millisecond)
-			continue
 		}
 		if peer, ok := conn.RemoteAddr().(*net.TCPAddr); !ok || peer.AddrPort().Addr().Unmap() != d.config.Host {
 			reset(conn)

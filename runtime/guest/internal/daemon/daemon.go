@@ -74,7 +74,7 @@ func New(config Config) *Daemon {
 	return d
 }
 
-// Serve serves until a listener fails, and then closes both and their
+// Serve serves until a listener is closed, and then closes both and their
 // connections. It sets no timeouts: streams last as long as their commands.
 func (d *Daemon) Serve(api, control net.Listener) error {
 	server := &http.Server{Handler: d, ConnState: func(conn net.Conn, state http.ConnState) {
@@ -86,8 +86,8 @@ func (d *Daemon) Serve(api, control net.Listener) error {
 		}
 	}}
 	failed := make(chan error, 2)
-	go func() { failed <- server.Serve(api) }()
-	go func() { failed <- d.serveControl(control) }()
+	go func() { failed <- server.Serve(patient{api}) }()
+	go func() { failed <- d.serveControl(patient{control}) }()
 	err := <-failed
 	server.Close()
 	control.Close()

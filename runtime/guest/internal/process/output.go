@@ -38,7 +38,7 @@ func (s *stdio) outputs() []output {
 // pump publishes the output until it ends or its read deadline passes, and then
 // reports to drained. Whatever is written later is read and dropped, so that a
 // child left in the background neither blocks nor dies of SIGPIPE.
-func (o output) pump(to *feed, drained *sync.WaitGroup) {
+func (o output) pump(to *feed, drained *sync.WaitGroup, ended <-chan struct{}) {
 	defer o.file.Close()
 	buf := make([]byte, firstRead)
 	for {
@@ -48,6 +48,9 @@ func (o output) pump(to *feed, drained *sync.WaitGroup) {
 		}
 		if err != nil {
 			drained.Done()
+			if errors.Is(err, unix.EIO) {
+				<-ended // closing a terminal now would hang up on its command
+			}
 			return
 		}
 		to.publish(o.wrap(bytes.Clone(buf[:n])))

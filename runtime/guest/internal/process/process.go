@@ -75,7 +75,7 @@ func (p *process) supervise(deadline time.Time, retire func(*process)) {
 	var drained sync.WaitGroup
 	drained.Add(len(outputs))
 	for _, o := range outputs {
-		go o.pump(&p.feed, &drained)
+		go o.pump(&p.feed, &drained, p.done)
 	}
 	if !deadline.IsZero() {
 		defer time.AfterFunc(time.Until(deadline), func() { _ = children().signal(p.child, syscall.SIGKILL) }).Stop()
