@@ -1,0 +1,128 @@
+package cache
+
+import (
+	"bytes"
+	"context"
+	"time"
+
+	"aenv/repo"
+)
+
+// fetchTimeout ends a fetch that hangs, since no caller's context can.
+const fetchTimeout = 5 * time.Minute
+
+type flightKey struct {
+	digest repo.Digest
+	size   uint32
+}
+
+// flight is the fetch of one chunk, shared by all who miss it meanwhile.
+type flight struct {
+	chunk repo.Chunk
+	batch *batch
+	done  chan struct{}
+	plain []byte // nil if the batch failed
+}
+
+// batch is one call of FetchChunks.
+type batch struct {
+	flights []*flight
+	err     error
+}
+
+// fetch fills plain at the missing positions.
+func (c *Cache) fetch(ctx context.Context, chunks []repo.Chunk, missing []int, plain [][]byte) error {
+	for share := true; len(missing) > 0; share = false {
+		flights, own, err := c.launch(chunks, missing, plain, share)
+		if err != nil {
+			return err
+		}
+		missing = nil
+		for i, f := range flights {
+			if f == nil {
+				continue
+			}
+			select {
+			case <-f.done:
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+			if plain[i] = f.plain; f.plain != nil {
+				continue
+			}
+			if f.batch == own || len(f.batch.flights) == 1 && f.chunk == chunks[i] {
+				return f.batch.err
+			}
+			// Another caller's fetch failed, perhaps over a chunk or a pack that this one does not need.
+			missing = append(missing, i)
+		}
+	}
+	return nil
+}
+
+// launch returns a flight for each missing position that has not arrived since,
+// and the batch that it started for those that nobody else is fetching.
+func (c *Cache) launch(chunks []repo.Chunk, missing []int, plain [][]byte, share bool) ([]*flight, *batch, error) {
+	flights, own := make([]*flight, len(chunks)), &batch{}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ctx.Err() != nil {
+		return nil, nil, errClosed
+	}
+	for _, i := range missing {
+		key := flightKey{chunks[i].Digest, chunks[i].Size}
+		if f := c.flights[key]; f != nil && (share || f.batch == own) {
+			flights[i] = f
+		} else if e := c.memory.get(&chunks[i]); e != nil {
+			plain[i] = e.plain[0]
+		} else {
+			flights[i] = &flight{chunk: chunks[i], batch: own, done: make(chan struct{})}
+			c.flights[key] = flights[i]
+			own.flights = append(own.flights, flights[i])
+		}
+	}
+	if len(own.flights) > 0 {
+		c.counts.misses.Add(int64(len(own.flights)))
+		c.fetches.Go(func() { c.run(own) })
+	}
+	return flights, own, nil
+}
+
+func (c *Cache) run(b *batch) {
+	ctx, cancel := context.WithTimeout(c.ctx, fetchTimeout)
+	defer cancel()
+	chunks := make([]repo.Chunk, len(b.flights))
+	for i, f := range b.flights {
+		chunks[i] = f.chunk
+	}
+	err := c.repo.FetchChunks(ctx, chunks, func(i int, stored, plain []byte) {
+		if len(stored) == len(plain) {
+			stored = plain
+		} else {
+			stored = bytes.Clone(stored) // it is part of a much larger read
+		}
+		c.remember(chunks[i].Digest, plain)
+		c.filler.add(fill{chunk: chunks[i], stored: stored, verified: true})
+		b.flights[i].plain = plain
+		c.land(b.flights[i])
+	})
+	if c.ctx.Err() != nil {
+		err = errClosed
+	}
+	b.err = err
+	for _, f := range b.flights {
+		if f.plain == nil {
+			c.land(f)
+		}
+	}
+}
+
+func (c *Cache) land(f *flight) {
+	key := flightKey{f.chunk.Digest, f.chunk.Size}
+	c.mu.Lock()
+	if c.flights[key] == f {
+		delete(c.flights, key)
+	}
+	c.mu.Unlock()
+	close(f.done)
+}
