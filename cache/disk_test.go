@@ -70,12 +70,12 @@ func TestTinyChunksKeepToTheLimit(t *testing.T) {
 	f := newFixture(t)
 	c := f.open(noMemory)
 	var last []repo.Chunk
-	for range 60 {
+	for round := 0; c.Stats().Evicted < 16384; round++ {
+		require.Less(t, round, 100, "nothing is evicted")
 		last = addRaw(c, f.data(4096, 32)...)
 		f.settle(c)
 		require.LessOrEqual(t, f.usage(), int64(MinBytes))
 	}
-	require.Positive(t, c.Stats().Evicted)
 	require.Zero(t, c.Stats().FailedFills)
 	require.Zero(t, f.read(c, last))
 }

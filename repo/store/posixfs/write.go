@@ -179,14 +179,14 @@ func (s *Store) Delete(ctx context.Context, key string) error {
 	if err != nil {
 		return err
 	}
-	err = syscall.Unlink(path)
+	err = os.Remove(path)
 	if absent(err) || errors.Is(err, syscall.ESTALE) {
 		s.revalidate(path)
-		err = syscall.Unlink(path)
+		err = os.Remove(path)
 	}
 	if err != nil && !absent(err) {
 		if info, statErr := os.Lstat(path); statErr != nil || !info.IsDir() {
-			return fmt.Errorf("delete %s: %w", path, err)
+			return fmt.Errorf("delete %s: %w", path, cause(err))
 		}
 	}
 	dirs := s.parents(path)
@@ -201,7 +201,7 @@ func (s *Store) Delete(ctx context.Context, key string) error {
 	return nil
 }
 
-// cause strips the name of a temporary file, which tells the user nothing.
+// cause strips the path from an error, since that of a temporary file tells the user nothing.
 func cause(err error) error {
 	switch e := err.(type) { //nolint:errorlint // only the outermost error is stripped
 	case *fs.PathError:
