@@ -79,4 +79,14 @@ type Status struct {
 	Runs         []string // sorted
 	Captures     []string // sealed and usable; sorted
 	StagingBytes int64    // allocated blocks, without reservations
+	Reads        uint64   // requests from the kernel since the server started
+	Cache        CacheStatus
+}
+
+// CacheStatus counts chunks since the server started, and gives present sizes.
+type CacheStatus struct {
+	MemoryHits, DiskHits, Misses  int64
+	Damaged, FailedFills, Evicted int64
+	MemoryBytes, DiskBytes        int64
+	DiskError                     string // why nothing is being cached on disk
 }

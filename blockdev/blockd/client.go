@@ -128,7 +128,8 @@ func (c *Client) Begin(ctx context.Context, run, capture string) (Target, error)
 // Seal makes a capture of the frozen run's disks and of the files at its
 // Target, on top of the run's source and its earlier captures. On return the
 // capture survives the death of any process. After an error the run is whole;
-// Drop the capture, and make the next one cumulative.
+// Drop the capture, in case only the answer was lost, and make the next one
+// cumulative.
 func (c *Client) Seal(ctx context.Context, run, capture string, seal Seal) error {
 	extents := packExtents(seal.Memory)
 	seal.Memory = nil

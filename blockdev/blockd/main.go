@@ -2,11 +2,93 @@ package blockd
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"time"
 )
 
 // Main runs a block server until ctx ends or a client shuts it down. args are
-// the arguments that Start appended to its command.
-func Main(_ context.Context, _ []string) error {
-	return errors.ErrUnsupported
+// the arguments that Start appended to its command. The process must do nothing
+// else, and exit when Main returns.
+func Main(ctx context.Context, args []string) error {
+	var s settings
+	if len(args) != 1 || json.Unmarshal([]byte(args[0]), &s) != nil {
+		return errors.New("the block server is started by a node, not by hand")
+	}
+	if err := s.Config.normalize(); err != nil {
+		return err
+	}
+	lock, err := tryLock(filepath.Join(s.Config.RunDir, lockName))
+	if err != nil {
+		return fmt.Errorf("is another block server running? %w", err)
+	}
+	defer lock.Close()
+	// Every VM on the node dies with this process. A container may refuse.
+	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-1000"), 0)
+
+	srv, err := openServer(ctx, s.Config)
+	if err != nil {
+		return err
+	}
+	listener, err := listen(s.Config.RunDir)
+	if err != nil {
+		return errors.Join(err, srv.close())
+	}
+	slog.Info("block server started", "pid", os.Getpid(), "captures", len(srv.area.Captures()))
+	err = serve(ctx, srv, s, listener)
+	slog.Info("block server stopped", "error", err)
+	return errors.Join(err, os.Remove(filepath.Join(s.Config.RunDir, socketName)))
+}
+
+func listen(runDir string) (net.Listener, error) {
+	path := filepath.Join(runDir, socketName)
+	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	return withSocket(runDir, func(address string) (net.Listener, error) {
+		listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: address, Net: "unix"})
+		if err != nil {
+			return nil, err
+		}
+		listener.SetUnlinkOnClose(false) // the address is valid only for now
+		if err := os.Chmod(path, 0o600); err != nil {
+			return nil, errors.Join(err, listener.Close())
+		}
+		return listener, nil
+	})
+}
+
+// serve answers clients until it is time to stop, and then closes srv.
+func serve(ctx context.Context, srv *server, s settings, listener net.Listener) error {
+	exiting, exit := context.WithCancel(context.Background())
+	defer exit()
+	web := &http.Server{Handler: newHandler(srv, s, exiting.Done()), ReadHeaderTimeout: time.Minute}
+	failed := make(chan error, 1)
+	go func() { failed <- web.Serve(listener) }()
+
+	var err error
+	select {
+	case <-ctx.Done():
+	case <-srv.ctx.Done():
+	case <-srv.mount.Done():
+		err = errors.New("the mount was removed")
+	case err = <-failed:
+	}
+	err = errors.Join(err, srv.close())
+
+	// Let the answers to "shutdown" out.
+	exit()
+	flush, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	if web.Shutdown(flush) != nil {
+		_ = web.Close()
+	}
+	return err
 }

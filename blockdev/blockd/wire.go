@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"aenv/blockdev/internal/lsmt"
 	"aenv/repo"
 )
 
@@ -48,6 +49,15 @@ func packExtents(extents []Extent) []byte {
 		data = binary.LittleEndian.AppendUint64(data, uint64(e.FileOffset))
 	}
 	return data
+}
+
+func unpackExtents(data []byte) []lsmt.Extent {
+	extents := make([]lsmt.Extent, len(data)/extentBytes)
+	for i := range extents {
+		word := func(n int) int64 { return int64(binary.LittleEndian.Uint64(data[i*extentBytes+n*8:])) }
+		extents[i] = lsmt.Extent{Offset: word(0), Length: word(1), FileOffset: word(2)}
+	}
+	return extents
 }
 
 var errorClasses = map[string]error{

@@ -1,7 +1,139 @@
-// Package staging keeps sealed captures until they are committed.
+// Package staging keeps sealed captures on local disk until they are committed.
+//
+//	uppers/ID                  a running VM's writable layer
+//	files/ID                   a sealed file that is in use
+//	captures/NAME/ID           a hard link to each file that the capture needs
+//	captures/NAME/record.json  written last: the capture exists once this does
+//
+// Only captures/ outlives the process. The package does not know the format of
+// a staged file; it reads one through File.
 package staging
 
-import "errors"
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
 
-// ErrFull means that there is no room for another capture.
-var ErrFull = errors.New("staging is full")
+	"aenv/repo"
+)
+
+const (
+	uppersDir   = "uppers"
+	filesDir    = "files"
+	capturesDir = "captures"
+)
+
+// Config describes an Area.
+type Config struct {
+	// Dir is for one Area at a time, on a file system with hard links.
+	Dir string
+	// Bytes bounds the blocks allocated when a capture begins. Zero leaves only
+	// the file system's free space as the bound.
+	Bytes int64
+	// Boot must differ after each reboot of the host.
+	Boot string
+	// Load opens a file that was sealed by an earlier process.
+	Load func(path string) (File, error)
+	// Stored, if set, sees each chunk that a commit writes.
+	Stored func(c repo.Chunk, stored, plain []byte)
+	// Reads, if set, counts the reads of guests. Commits give way while it grows.
+	Reads func() uint64
+}
+
+// Area is a node's staging directory. Its methods may run concurrently.
+type Area struct {
+	cfg   Config
+	repo  *repo.Repo
+	slots chan struct{} // bounds the uploads in progress
+	wake  chan struct{} // has the keeper look at unsaved
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
+
+	mu       sync.Mutex // never held during I/O
+	captures map[string]*capture
+	lineages map[*Lineage]struct{}
+	unsaved  map[*capture]time.Time // when to bring its directory up to date
+	bytes    int64                  // allocated to sealed files
+	reserved int64
+	dead     []*stagedFile // for unlock to remove
+}
+
+// Open loads the captures that an earlier process sealed, and clears whatever
+// else it left.
+func Open(cfg Config, r *repo.Repo) (*Area, error) {
+	a := &Area{
+		cfg:      cfg,
+		repo:     r,
+		slots:    make(chan struct{}, max(2, runtime.GOMAXPROCS(0)/2)),
+		wake:     make(chan struct{}, 1),
+		captures: map[string]*capture{},
+		lineages: map[*Lineage]struct{}{},
+		unsaved:  map[*capture]time.Time{},
+	}
+	if err := a.load(); err != nil {
+		return nil, fmt.Errorf("open staging: %w", err)
+	}
+	a.ctx, a.cancel = context.WithCancel(context.Background())
+	a.workers.Go(a.keep)
+	return a, nil
+}
+
+// Close abandons the commits in progress and syncs every sealed capture. Close
+// all lineages first.
+func (a *Area) Close() error {
+	a.mu.Lock()
+	a.cancel()
+	a.mu.Unlock()
+	a.workers.Wait()
+	err := a.saveDue(time.Now().Add(24 * time.Hour))
+
+	a.mu.Lock()
+	defer a.unlock()
+	for _, c := range a.captures {
+		a.forget(c)
+	}
+	return err
+}
+
+// unlock releases a.mu, then removes the files that have lost their last user.
+func (a *Area) unlock() {
+	dead := a.dead
+	a.dead = nil
+	a.mu.Unlock()
+	for _, f := range dead {
+		if err := errors.Join(os.Remove(a.path(filesDir, f.id)), f.Close()); err != nil {
+			slog.Warn("cannot remove a staged file", "error", err)
+		}
+	}
+}
+
+func (a *Area) path(parts ...string) string {
+	return filepath.Join(a.cfg.Dir, filepath.Join(parts...))
+}
+
+// UpperPath returns an unused path for a writable layer. The file counts against
+// Config.Bytes, and the next Open removes it.
+func (a *Area) UpperPath() string { return a.path(uppersDir, newID()) }
+
+// Captures lists the sealed captures, sorted.
+func (a *Area) Captures() []string {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	var names []string
+	for name, c := range a.captures {
+		if c.tops != nil {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}

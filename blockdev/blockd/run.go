@@ -1,0 +1,202 @@
+package blockd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"sync"
+
+	"aenv/blockdev/internal/fusefs"
+	"aenv/blockdev/internal/lsmt"
+	"aenv/blockdev/internal/stack"
+	"aenv/repo"
+	"aenv/repo/staging"
+)
+
+// The files that the VMM writes in a capture's directory.
+const (
+	stateName  = "state"
+	memoryName = "memory"
+)
+
+// stateRoom is reserved for a capture's device state and indexes.
+const stateRoom = 16 << 20
+
+var runPattern = regexp.MustCompile(`^[A-Za-z0-9_-][A-Za-z0-9._-]{0,127}$`)
+
+// run is one life of a VM.
+type run struct {
+	ctx    context.Context // ends when the run is to close
+	cancel context.CancelFunc
+
+	mu          sync.Mutex // held throughout each call
+	source      *source    // nil unless the run is open
+	lineage     *staging.Lineage
+	memoryBytes int64
+	disks       []*stack.Stack
+	files       []*fusefs.File
+}
+
+func (s *server) open(ctx context.Context, name string, from Source, memoryBytes int64) (Files, error) {
+	r, err := s.addRun(name)
+	if err != nil {
+		return Files{}, err
+	}
+	defer r.mu.Unlock()
+	ctx, stop := r.bound(ctx)
+	defer stop()
+	if r.source, err = s.acquire(ctx, from, memoryBytes); err != nil {
+		s.removeRun(name, r)
+		return Files{}, err
+	}
+
+	r.lineage = r.source.lineage.Fork()
+	for _, layer := range r.lineage.Layers() {
+		switch layer.Name() {
+		case repo.StateVolume:
+		case repo.MemoryVolume:
+			r.memoryBytes = layer.Size()
+		case repo.RootVolume:
+			r.disks = slices.Insert(r.disks, 0, stack.New(s.reader, layer, s.area.UpperPath))
+		default:
+			r.disks = append(r.disks, stack.New(s.reader, layer, s.area.UpperPath))
+		}
+	}
+	files := Files{Memory: r.source.memory.Path()}
+	if r.source.state != nil {
+		files.State = r.source.state.Path()
+	}
+	for i, disk := range r.disks {
+		f := s.mount.Add(fmt.Sprintf("%s.disk%d", name, i), disk, fusefs.Writable)
+		r.files, files.Disks = append(r.files, f), append(files.Disks, f.Path())
+	}
+	return files, nil
+}
+
+// bound returns a context that also ends when the run is to close.
+func (r *run) bound(ctx context.Context) (context.Context, func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(r.ctx, cancel)
+	return ctx, func() { stop(); cancel() }
+}
+
+// addRun returns a new run, locked.
+func (s *server) addRun(name string) (*run, error) {
+	if !runPattern.MatchString(name) {
+		return nil, fmt.Errorf("%w: run name %q must be 1 to 128 letters, digits, '.', '_' or '-', without a leading dot",
+			repo.ErrInvalid, name)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ctx.Err() != nil {
+		return nil, errStopping
+	}
+	if s.runs[name] != nil {
+		return nil, fmt.Errorf("%w: run %q is open", repo.ErrConflict, name)
+	}
+	r := new(run)
+	r.ctx, r.cancel = context.WithCancel(context.Background())
+	r.mu.Lock()
+	s.runs[name] = r
+	return r, nil
+}
+
+func (s *server) removeRun(name string, r *run) {
+	r.cancel()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.runs, name)
+}
+
+func (s *server) findRun(name string) *run {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.runs[name]
+}
+
+// lockRun returns an open run, locked.
+func (s *server) lockRun(name string) (*run, error) {
+	if r := s.findRun(name); r != nil {
+		if r.mu.Lock(); r.source != nil {
+			return r, nil
+		}
+		r.mu.Unlock()
+	}
+	return nil, fmt.Errorf("run %q: %w", name, repo.ErrNotFound)
+}
+
+func (s *server) closeRun(name string) error {
+	r := s.findRun(name)
+	if r == nil {
+		return nil
+	}
+	r.cancel()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.source == nil {
+		return nil
+	}
+	var err error
+	for i, disk := range r.disks {
+		r.files[i].Remove()
+		err = errors.Join(err, disk.Close())
+	}
+	err = errors.Join(err, r.lineage.Close())
+	s.release(r.source)
+	r.source = nil
+	s.removeRun(name, r)
+	return err
+}
+
+func (s *server) begin(ctx context.Context, name, capture string) (Target, error) {
+	r, err := s.lockRun(name)
+	if err != nil {
+		return Target{}, err
+	}
+	defer r.mu.Unlock()
+	ctx, stop := r.bound(ctx)
+	defer stop()
+	dir, err := r.lineage.Begin(ctx, capture, r.memoryBytes+stateRoom)
+	if err != nil {
+		return Target{}, err
+	}
+	return Target{State: filepath.Join(dir, stateName), Memory: filepath.Join(dir, memoryName)}, nil
+}
+
+func (s *server) seal(name, capture string, seal Seal, memory []lsmt.Extent) error {
+	r, err := s.lockRun(name)
+	if err != nil {
+		return err
+	}
+	defer r.mu.Unlock()
+	about := staging.Seal{Machine: seal.Machine, Annotations: seal.Annotations, Shared: seal.Shared}
+	err = stack.Seal(r.lineage, r.disks, capture, about, func(dir string) ([]staging.Delta, error) {
+		return r.adopt(dir, memory)
+	})
+	if errors.Is(err, lsmt.ErrFormat) {
+		return fmt.Errorf("%w: %w", repo.ErrInvalid, err)
+	}
+	return err
+}
+
+// adopt turns what the VMM wrote in dir into layers.
+func (r *run) adopt(dir string, extents []lsmt.Extent) ([]staging.Delta, error) {
+	path := filepath.Join(dir, stateName)
+	state, size, err := lsmt.AdoptWhole(path)
+	if err != nil {
+		return nil, fmt.Errorf("device state: %w", err)
+	}
+	deltas := []staging.Delta{{Volume: repo.StateVolume, File: state, Path: path, Size: size}}
+	if len(extents) == 0 {
+		return deltas, nil
+	}
+	path = filepath.Join(dir, memoryName)
+	memory, err := lsmt.Adopt(path, extents, r.memoryBytes)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("memory: %w", err), state.Close())
+	}
+	return append(deltas, staging.Delta{Volume: repo.MemoryVolume, File: memory, Path: path}), nil
+}

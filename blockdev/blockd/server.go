@@ -1,0 +1,162 @@
+package blockd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"aenv/blockdev/internal/fusefs"
+	"aenv/blockdev/internal/lsmt"
+	"aenv/cache"
+	"aenv/repo"
+	"aenv/repo/location"
+	"aenv/repo/staging"
+)
+
+var errStopping = errors.New("the block server is stopping")
+
+type server struct {
+	repo   *repo.Repo
+	cache  *cache.Cache
+	reader *repo.Reader
+	area   *staging.Area
+	mount  *fusefs.Mount
+
+	ctx      context.Context // ends when the server is to stop
+	stop     context.CancelFunc
+	calls    sync.RWMutex // shared by the calls in progress
+	closers  []func() error
+	closed   chan struct{}
+	closeErr error
+
+	mu      sync.Mutex
+	runs    map[string]*run
+	sources map[sourceKey]*source
+	idle    []*source // those without a run, the longest unused first
+}
+
+func openServer(ctx context.Context, cfg Config) (*server, error) {
+	s := &server{closed: make(chan struct{}), runs: map[string]*run{}, sources: map[sourceKey]*source{}}
+	s.ctx, s.stop = context.WithCancel(context.Background())
+	if err := s.openParts(ctx, cfg); err != nil {
+		return nil, errors.Join(err, s.close())
+	}
+	return s, nil
+}
+
+func (s *server) openParts(ctx context.Context, cfg Config) (err error) {
+	// The mount comes first, so that a dead one is cleared whatever else fails.
+	if s.mount, err = fusefs.New(filepath.Join(cfg.RunDir, mountName), cfg.ReadDeadline); err != nil {
+		return err
+	}
+	s.closers = append(s.closers, s.mount.Close)
+	if s.repo, err = location.Open(ctx, cfg.Repo); err != nil {
+		return err
+	}
+	if s.cache, err = cache.Open(cache.Config{Dir: cfg.CacheDir, Bytes: cfg.CacheBytes, MemoryBytes: memoryTier()}, s.repo); err != nil {
+		return err
+	}
+	s.closers = append(s.closers, s.cache.Close)
+	s.reader = s.repo.NewReader(s.cache)
+	return s.openStaging(cfg)
+}
+
+// memoryTier gives the cache a sixteenth of the host's memory, within limits.
+func memoryTier() int64 {
+	var info unix.Sysinfo_t
+	_ = unix.Sysinfo(&info) // a failure leaves the lower limit
+	return min(max(int64(info.Totalram)*int64(info.Unit)/16, 128<<20), 4<<30)
+}
+
+func (s *server) openStaging(cfg Config) error {
+	if err := os.MkdirAll(cfg.StagingDir, 0o700); err != nil {
+		return err
+	}
+	lock, err := tryLock(filepath.Join(cfg.StagingDir, lockName))
+	if err != nil {
+		return fmt.Errorf("is another block server using this staging directory? %w", err)
+	}
+	s.closers = append(s.closers, lock.Close)
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return err
+	}
+	s.area, err = staging.Open(staging.Config{
+		Dir:    cfg.StagingDir,
+		Bytes:  cfg.StagingBytes,
+		Boot:   strings.TrimSpace(string(boot)),
+		Load:   func(path string) (staging.File, error) { return lsmt.Open(path) },
+		Stored: s.cache.Add,
+		Reads:  s.mount.Reads,
+	}, s.repo)
+	if err != nil {
+		return err
+	}
+	s.closers = append(s.closers, s.area.Close)
+	return nil
+}
+
+// shutdown returns once the server has closed.
+func (s *server) shutdown(ifIdle bool) error {
+	s.mu.Lock()
+	if n := len(s.runs); ifIdle && n > 0 {
+		s.mu.Unlock()
+		return fmt.Errorf("%w: %d runs are open", repo.ErrConflict, n)
+	}
+	s.stop()
+	s.mu.Unlock()
+	<-s.closed
+	return s.closeErr
+}
+
+func (s *server) close() error {
+	defer close(s.closed)
+	s.stop()
+	s.calls.Lock()
+	defer s.calls.Unlock()
+	for _, name := range s.runNames() {
+		s.closeErr = errors.Join(s.closeErr, s.closeRun(name))
+	}
+	s.evict(func(*source) bool { return true })
+	for _, closer := range slices.Backward(s.closers) {
+		s.closeErr = errors.Join(s.closeErr, closer())
+	}
+	return s.closeErr
+}
+
+func (s *server) runNames() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Sorted(maps.Keys(s.runs))
+}
+
+func (s *server) drop(capture string) error {
+	err := s.area.Drop(capture)
+	s.evict(func(src *source) bool { return src.lineage.Dropped() })
+	return err
+}
+
+func (s *server) status() (Status, error) {
+	bytes, err := s.area.Bytes()
+	stats := s.cache.Stats()
+	status := Status{
+		PID: os.Getpid(), Runs: s.runNames(), Captures: s.area.Captures(), StagingBytes: bytes, Reads: s.mount.Reads(),
+		Cache: CacheStatus{
+			MemoryHits: stats.MemoryHits, DiskHits: stats.DiskHits, Misses: stats.Misses,
+			Damaged: stats.Damaged, FailedFills: stats.FailedFills, Evicted: stats.Evicted,
+			MemoryBytes: stats.MemoryBytes, DiskBytes: stats.DiskBytes,
+		},
+	}
+	if stats.DiskError != nil {
+		status.Cache.DiskError = stats.DiskError.Error()
+	}
+	return status, err
+}

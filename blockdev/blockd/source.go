@@ -1,0 +1,174 @@
+package blockd
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"aenv/blockdev/internal/fusefs"
+	"aenv/blockdev/internal/stack"
+	"aenv/repo"
+	"aenv/repo/staging"
+)
+
+const (
+	// warmSources is how many sources without a run keep their page cache: this
+	// many that were opened once, and as many that were opened more often, so
+	// that resumed sandboxes do not push templates out.
+	warmSources = 16
+
+	pageSize       = 4096
+	maxMemoryBytes = 1 << 42
+)
+
+// source is what all runs from one snapshot or capture share.
+type source struct {
+	key     sourceKey
+	lineage *staging.Lineage // never moves on
+	memory  *fusefs.File
+	state   *fusefs.File // nil for an image
+
+	// Guarded by server.mu.
+	runs  int
+	opens int
+}
+
+type sourceKey struct {
+	Source
+	zeros int64 // the size of the memory that was made up for an image
+}
+
+// acquire returns the source, counting one more run of it.
+func (s *server) acquire(ctx context.Context, from Source, memoryBytes int64) (*source, error) {
+	if from.Manifest.IsZero() == (from.Capture == "") {
+		return nil, fmt.Errorf("%w: a source is either a manifest or a capture", repo.ErrInvalid)
+	}
+	if src := s.share(nil, sourceKey{from, 0}, sourceKey{from, memoryBytes}); src != nil {
+		return src, nil
+	}
+	fresh, err := s.newSource(ctx, from, memoryBytes)
+	if err != nil {
+		return nil, err
+	}
+	src := s.share(fresh, fresh.key)
+	if src != fresh { // another call was quicker
+		fresh.close()
+	}
+	return src, nil
+}
+
+// share counts a run of the source that has one of the keys, or else of fresh.
+func (s *server) share(fresh *source, keys ...sourceKey) *source {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	src := fresh
+	for _, key := range keys {
+		// The name of a dropped capture may stand for another by now.
+		if known := s.sources[key]; known != nil && !known.lineage.Dropped() {
+			src = known
+		}
+	}
+	if src != nil {
+		s.sources[src.key] = src
+		s.idle = slices.DeleteFunc(s.idle, func(other *source) bool { return other == src })
+		src.runs++
+		src.opens++
+	}
+	return src
+}
+
+func (s *server) newSource(ctx context.Context, from Source, memoryBytes int64) (*source, error) {
+	src := &source{key: sourceKey{Source: from}}
+	var err error
+	if from.Capture != "" {
+		src.lineage, err = s.area.FromCapture(from.Capture)
+	} else {
+		src.lineage, src.key.zeros, err = s.fromManifest(ctx, from.Manifest, memoryBytes)
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, layer := range src.lineage.Layers() {
+		// For disks this only reports a broken source now, not at the first read.
+		volume := stack.New(s.reader, layer, nil)
+		if err := volume.Prepare(ctx); err != nil {
+			src.close()
+			return nil, err
+		}
+		switch layer.Name() {
+		case repo.MemoryVolume:
+			src.memory = s.mount.Add(layer.Name(), volume, fusefs.Immutable)
+		case repo.StateVolume:
+			src.state = s.mount.Add(layer.Name(), volume, fusefs.Immutable)
+		}
+	}
+	return src, nil
+}
+
+// fromManifest also returns the size of the memory volume, if it had to add one.
+func (s *server) fromManifest(ctx context.Context, digest repo.Digest, memoryBytes int64) (*staging.Lineage, int64, error) {
+	stored, err := s.repo.Manifest(ctx, digest)
+	if err != nil {
+		return nil, 0, err
+	}
+	if slices.ContainsFunc(stored.Volumes, func(v repo.Volume) bool { return v.Name == repo.MemoryVolume }) {
+		return s.area.FromManifest(digest, stored), 0, nil
+	}
+	if memoryBytes <= 0 || memoryBytes > maxMemoryBytes || memoryBytes%pageSize != 0 {
+		return nil, 0, fmt.Errorf("%w: memory of %d bytes is not a positive multiple of %d up to %d GiB",
+			repo.ErrInvalid, memoryBytes, pageSize, maxMemoryBytes>>30)
+	}
+	m := *stored
+	m.Volumes = append(slices.Clone(m.Volumes), repo.Volume{Name: repo.MemoryVolume, Size: memoryBytes})
+	return s.area.FromManifest(digest, &m), memoryBytes, nil
+}
+
+// release ends one run of a source.
+func (s *server) release(src *source) {
+	s.mu.Lock()
+	if src.runs--; src.runs == 0 {
+		s.idle = append(s.idle, src)
+	}
+	s.mu.Unlock()
+
+	var once, often int
+	s.evict(func(src *source) bool {
+		kept := &once
+		if src.opens > 1 {
+			kept = &often
+		}
+		if src.lineage.Dropped() || *kept == warmSources {
+			return true
+		}
+		*kept++
+		return false
+	})
+}
+
+// evict closes the idle sources that match. It offers the latest used first.
+func (s *server) evict(match func(*source) bool) {
+	s.mu.Lock()
+	var evicted []*source
+	for i, src := range slices.Backward(s.idle) {
+		if match(src) {
+			evicted = append(evicted, src)
+			s.idle = slices.Delete(s.idle, i, i+1)
+			if s.sources[src.key] == src {
+				delete(s.sources, src.key)
+			}
+		}
+	}
+	s.mu.Unlock()
+	for _, src := range evicted {
+		src.close()
+	}
+}
+
+func (src *source) close() {
+	for _, f := range []*fusefs.File{src.memory, src.state} {
+		if f != nil {
+			f.Remove()
+		}
+	}
+	_ = src.lineage.Close() // fails only over captures, and it has begun none
+}

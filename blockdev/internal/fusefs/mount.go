@@ -1,0 +1,174 @@
+// Package fusefs serves volumes as the files of one flat FUSE directory.
+//
+// The serving process must never touch the mount.
+package fusefs
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	maxRequest = 1 << 20
+	// readAhead is how much the kernel reads around a page fault.
+	readAhead = 128 << 10
+	// maxBackground is high so that the read-ahead of VMs that wait for the store
+	// does not hold up that of the others.
+	maxBackground = 4096
+)
+
+// Device is the content of a file. Calls are concurrent, lie inside Size, and
+// transfer all of p or fail.
+type Device interface {
+	Size() int64
+	ReadAt(ctx context.Context, p []byte, off int64) error
+	WriteAt(ctx context.Context, p []byte, off int64) error
+}
+
+// Mode says how a file is served.
+type Mode int
+
+const (
+	// Immutable files stay in the page cache and can be mapped. They open for
+	// writing, as QEMU needs, but refuse every change.
+	Immutable Mode = iota
+	// Writable files bypass the page cache: a write that has returned has reached
+	// the Device, and nothing is cached twice.
+	Writable
+)
+
+// Mount is a mounted directory. Its methods may run concurrently.
+type Mount struct {
+	dir      string
+	deadline time.Duration
+	server   *fuse.Server
+	done     chan struct{}
+	reads    atomic.Uint64
+	evicting sync.WaitGroup
+
+	mu      sync.RWMutex
+	byInode map[uint64]*File
+	byName  map[string]*File
+	inodes  uint64 // the last number given out; none is used twice
+}
+
+// File is a Device on a Mount.
+type File struct {
+	mount  *Mount
+	inode  uint64
+	name   string
+	mode   Mode
+	device Device
+
+	ctx      context.Context // ends at Remove
+	cancel   context.CancelFunc
+	loggedAt atomic.Int64
+}
+
+// New mounts an empty directory at dir, in place of any that a dead server left.
+// A request gives EIO once it has taken longer than deadline.
+func New(dir string, deadline time.Duration) (*Mount, error) {
+	for unmount(dir) == nil {
+		slog.Info("cleared a dead mount", "dir", dir)
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	m := &Mount{
+		dir:      dir,
+		deadline: deadline,
+		done:     make(chan struct{}),
+		byInode:  map[uint64]*File{},
+		byName:   map[string]*File{},
+		inodes:   fuse.FUSE_ROOT_ID,
+	}
+	var err error
+	m.server, err = fuse.NewServer(&fileSystem{fuse.NewDefaultRawFileSystem(), m}, dir, &fuse.MountOptions{
+		Name:                     "aenv",
+		DirectMountStrict:        true,
+		DirectMountFlags:         unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOATIME,
+		MaxWrite:                 maxRequest,
+		MaxReadAhead:             readAhead,
+		MaxBackground:            maxBackground,
+		DisableXAttrs:            true,
+		DisableReadDirPlus:       true,
+		DisableSplice:            true,
+		ExplicitDataCacheControl: true,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("mount %s (this needs root and /dev/fuse): %w", dir, err)
+	}
+	go func() {
+		defer close(m.done)
+		m.server.Serve()
+	}()
+	return m, nil
+}
+
+// unmount also aborts the connection, so that it works with files still open.
+func unmount(dir string) error {
+	return unix.Unmount(dir, unix.MNT_FORCE|unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
+}
+
+// Done is closed when the directory is no longer served.
+func (m *Mount) Done() <-chan struct{} { return m.done }
+
+// Reads counts the read requests so far.
+func (m *Mount) Reads() uint64 { return m.reads.Load() }
+
+// Close unmounts. Remove all files first. Those still open give errors from now on.
+func (m *Mount) Close() error {
+	m.evicting.Wait()
+	if err := unmount(m.dir); errors.Is(err, unix.EINVAL) {
+		return nil // someone else has unmounted it
+	} else if err != nil {
+		return fmt.Errorf("unmount %s: %w", m.dir, err)
+	}
+	<-m.done
+	return nil
+}
+
+// Add serves a device under a name that starts with label. Neither that name nor
+// the inode will ever stand for other content.
+func (m *Mount) Add(label string, device Device, mode Mode) *File {
+	f := &File{mount: m, name: label + "." + rand.Text()[:12], mode: mode, device: device}
+	f.ctx, f.cancel = context.WithCancel(context.Background())
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.inodes++
+	f.inode = m.inodes
+	m.byInode[f.inode], m.byName[f.name] = f, f
+	return f
+}
+
+func (m *Mount) file(inode uint64) *File {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.byInode[inode]
+}
+
+// Path is where other processes find the file.
+func (f *File) Path() string { return f.mount.dir + "/" + f.name }
+
+// Remove fails the file's requests, those in progress too, and frees its pages.
+func (f *File) Remove() {
+	m := f.mount
+	m.mu.Lock()
+	delete(m.byInode, f.inode)
+	delete(m.byName, f.name)
+	m.mu.Unlock()
+	f.cancel()
+	// The directory entry is left to expire. Invalidating it would wait in the
+	// kernel for lookups, and hang for good if this process were killed meanwhile.
+	m.evicting.Go(func() { m.server.InodeNotify(f.inode, 0, 0) })
+}

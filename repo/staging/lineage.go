@@ -1,0 +1,99 @@
+package staging
+
+import (
+	"slices"
+
+	"aenv/repo"
+)
+
+// Lineage is a run's source plus the captures that it has sealed. It keeps their
+// content readable, whatever is dropped. Begin, Seal and Close must not overlap.
+type Lineage struct {
+	area  *Area
+	image *repo.Image
+
+	// Guarded by Area.mu.
+	tops   []*Layer
+	parent repo.Digest // the nearest ancestor known to be committed
+	last   *capture    // the latest capture; nil if there is none
+}
+
+// FromManifest starts a lineage at a committed snapshot. The caller may have
+// added empty volumes to m.
+func (a *Area) FromManifest(digest repo.Digest, m *repo.Manifest) *Lineage {
+	var tops []*Layer
+	for _, v := range m.Volumes {
+		tops = append(tops, committedLayer(newID(), v))
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.register(Lineage{image: m.Image, tops: tops, parent: digest})
+}
+
+// FromCapture starts a lineage at a sealed capture.
+func (a *Area) FromCapture(name string) (*Lineage, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	c, err := a.sealed(name)
+	if err != nil {
+		return nil, err
+	}
+	return a.register(Lineage{image: c.about.Image, tops: c.tops, parent: c.about.Parent, last: c}), nil
+}
+
+func (a *Area) register(l Lineage) *Lineage {
+	l.area, l.tops = a, retain(l.tops)
+	a.lineages[&l] = struct{}{}
+	return &l
+}
+
+// Fork returns a copy that goes its own way.
+func (l *Lineage) Fork() *Lineage {
+	l.area.mu.Lock()
+	defer l.area.mu.Unlock()
+	return l.area.register(*l)
+}
+
+// Layers returns the latest state of each volume. They stay readable until the
+// next Seal or Close.
+func (l *Lineage) Layers() []*Layer {
+	l.area.mu.Lock()
+	defer l.area.mu.Unlock()
+	return slices.Clone(l.tops)
+}
+
+// Dropped reports whether the lineage's latest capture has been dropped.
+func (l *Lineage) Dropped() bool {
+	l.area.mu.Lock()
+	defer l.area.mu.Unlock()
+	return l.last != nil && l.last.dropped
+}
+
+// orphaned reports whether no capture links the top staged file of some volume.
+func (l *Lineage) orphaned() bool {
+	return slices.ContainsFunc(l.tops, func(top *Layer) bool { return top.file() != nil && top.file().refs == 1 })
+}
+
+// Close releases the lineage and drops the captures that it began and did not seal.
+func (l *Lineage) Close() error {
+	a := l.area
+	a.mu.Lock()
+	var begun []*capture
+	for _, c := range a.captures {
+		if c.owner == l {
+			begun = append(begun, c)
+		}
+	}
+	delete(a.lineages, l)
+	a.release(l.tops...)
+	l.tops = nil
+	a.unlock()
+
+	var failed error
+	for _, c := range begun {
+		if err := a.drop(c); err != nil {
+			failed = err
+		}
+	}
+	return failed
+}
