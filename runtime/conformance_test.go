@@ -22,8 +22,9 @@ import (
 // suite is what every plug-in has to do. Most cases restore one template.
 type suite struct {
 	*host
-	template image
-	random   string // what the template holds in /dev/shm/random
+	template   image
+	cumulative image  // a later capture of the same boot
+	random     string // what both hold in /dev/shm/random
 }
 
 func TestConformance(t *testing.T) {
@@ -33,6 +34,7 @@ func TestConformance(t *testing.T) {
 
 	t.Run("Generations", s.generations)
 	t.Run("CapturesOfOneRun", s.capturesOfOneRun)
+	t.Run("CumulativeFromBoot", s.cumulativeFromBoot)
 	t.Run("Clones", s.clones)
 	t.Run("StaleConnection", s.staleConnection)
 	t.Run("Attach", s.attach)
@@ -81,7 +83,12 @@ func (s *suite) makeTemplate(t *testing.T) {
 	require.NoError(t, m.Thaw(m.ctx))
 	require.Equal(t, "1", m.count())
 
-	s.template = m.pause()
+	s.template = m.merge(m.capture(runtime.Capture{}))
+	require.NoError(t, m.Thaw(m.ctx))
+	require.Equal(t, "2", m.count())
+	s.cumulative = m.merge(m.capture(runtime.Capture{Cumulative: true}))
+
+	require.NoError(t, m.Stop())
 	require.NoError(t, m.Err())
 	require.NoError(t, m.Stop(), "a second Stop")
 	require.NoDirExists(t, fmt.Sprint("/proc/", m.PID()))
@@ -148,6 +155,12 @@ func (s *suite) capturesOfOneRun(t *testing.T) {
 	m = s.start(t, merged)
 	require.Equal(t, "4", m.count())
 	m.requireFile("big", big)
+}
+
+func (s *suite) cumulativeFromBoot(t *testing.T) {
+	m := s.start(t, s.cumulative)
+	require.Equal(t, "3", m.count())
+	m.requireFile("random", s.random)
 }
 
 // requireMemory compares an image with the RAM of a restored and frozen VM.

@@ -19,6 +19,7 @@ import (
 	"aenv/runtime"
 	"aenv/runtime/guest"
 	"aenv/runtime/internal/testenv"
+	"aenv/runtime/internal/vmm"
 	"aenv/runtime/network"
 	"aenv/runtime/network/addr"
 )
@@ -79,8 +80,11 @@ func (s *suite) attach(t *testing.T) {
 	defer ns.Close()
 	m.client = guest.NewClient(ns.Dial)
 	require.NoError(t, m.client.Init(m.ctx, guest.Init{}))
-	_, err = m.client.Run(m.ctx, guest.Command{Script: "echo nobody listens >/dev/console"})
+	// Nobody reads the console, and this is more than the guest's kernel buffers.
+	fillFIFO(t, filepath.Join(m.spec.Dir, vmm.Console))
+	result, err := m.client.Run(m.ctx, guest.Command{Script: "printf %4500s >/dev/console"})
 	require.NoError(t, err)
+	require.Zero(t, result.ExitCode, result.Stderr)
 
 	m.VM, err = s.Attach(m.ctx, m.spec.Dir)
 	require.NoError(t, err)
@@ -93,6 +97,16 @@ func (s *suite) attach(t *testing.T) {
 	require.ErrorContains(t, m.Err(), "Kernel panic")
 	_, err = s.Attach(m.ctx, m.spec.Dir)
 	require.ErrorIs(t, err, fs.ErrNotExist)
+}
+
+func fillFIFO(t *testing.T, path string) {
+	fd, err := unix.Open(path, unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	require.NoError(t, err)
+	defer unix.Close(fd)
+	for err == nil {
+		_, err = unix.Write(fd, make([]byte, page))
+	}
+	require.ErrorIs(t, err, unix.EAGAIN)
 }
 
 func (m *machine) crash() {

@@ -82,7 +82,7 @@ type VM interface {
 	// Done is closed when the VMM has exited.
 	Done() <-chan struct{}
 	// Err says why the VMM exited, with the console's last lines. It is nil
-	// while the VMM runs and after Stop.
+	// while the VMM runs and if Stop ended it.
 	Err() error
 	// PID is the VMM's process ID.
 	PID() int

@@ -15,15 +15,15 @@ func cpuBudget() time.Duration {
 		least     = 4 * time.Second
 		most      = 3 * time.Minute
 		depth     = 18
-		usualCall = 2 * time.Nanosecond
+		usualCall = 1.5 // nanoseconds
 	)
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	budget := most
 	for range 3 {
 		start := cpuTime(unix.CLOCK_THREAD_CPUTIME_ID)
-		usual := usualCall * time.Duration(callTree(depth))
-		slowness := float64(cpuTime(unix.CLOCK_THREAD_CPUTIME_ID)-start) / float64(usual)
+		usual := usualCall * float64(callTree(depth))
+		slowness := float64(cpuTime(unix.CLOCK_THREAD_CPUTIME_ID)-start) / usual
 		budget = min(budget, time.Duration(slowness*float64(least)))
 	}
 	return max(budget, least)

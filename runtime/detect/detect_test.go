@@ -81,7 +81,9 @@ type named struct {
 	version string
 }
 
-func (n named) Identity() runtime.Identity { return runtime.Identity{Runtime: "vmm", Version: n.version} }
+func (n named) Identity() runtime.Identity {
+	return runtime.Identity{Runtime: "vmm", Version: n.version}
+}
 
 func TestRemembered(t *testing.T) {
 	o := Options{Dir: filepath.Join(t.TempDir(), "new"), Kernel: runtime.Kernel{Image: filepath.Join(t.TempDir(), "vmlinux")}}

@@ -9,5 +9,5 @@ const KernelArgs = "console=ttyS0 quiet" +
 	// A vCPU that waits for the host or for a lazily read page is not stuck.
 	" nowatchdog rcupdate.rcu_cpu_stall_suppress=1 no_timer_check tsc=nowatchdog" +
 	// Probe and test nothing that is not there.
-	" pci=off i8042.noaux i8042.nomux i8042.dumbkbd cryptomgr.notests audit=0" +
+	" pci=off 8250.nr_uarts=1 i8042.noaux i8042.nomux i8042.dumbkbd cryptomgr.notests audit=0" +
 	" random.trust_cpu=on"

@@ -1,7 +1,7 @@
 package vmm
 
 import (
-	"bytes"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -22,8 +22,8 @@ const (
 	logLimit = 128 << 10
 	logKeep  = 32 << 10
 	// An error quotes at most this much of the log.
-	quoteLines = 40
-	quoteBytes = 4 << 10
+	quoteLines = 12
+	quoteWidth = 300
 )
 
 // console copies a VMM's output into a bounded log. While no process does
@@ -108,23 +108,36 @@ func (c *console) tail(limit int64) []byte {
 	return data[:n]
 }
 
-// finish reads what an exited VMM left, and returns its last lines as the end
-// of an error message, without control characters.
+// finish reads what an exited VMM left, and returns its last lines, without
+// control characters, as the end of an error message.
 func (c *console) finish() string {
 	// The end of file comes at once, unless a child of the VMM holds the FIFO.
 	_ = c.fifo.SetReadDeadline(time.Now().Add(time.Second))
 	<-c.drained
-	text := bytes.Map(func(r rune) rune {
+	return quote(string(c.tail(logKeep)))
+}
+
+func quote(log string) string {
+	log = strings.TrimSpace(strings.Map(func(r rune) rune {
 		if r == '\n' || unicode.IsPrint(r) {
 			return r
 		}
 		return -1
-	}, c.tail(quoteBytes))
-	if text = bytes.TrimSpace(text); len(text) == 0 {
+	}, log))
+	if log == "" {
 		return ""
 	}
-	lines := strings.Split(string(text), "\n")
-	return "; its last output:\n" + strings.Join(lines[max(0, len(lines)-quoteLines):], "\n")
+	lines := strings.Split(log, "\n")
+	var quoted strings.Builder
+	quoted.WriteString("; its last output:")
+	headline := slices.IndexFunc(lines, func(line string) bool { return strings.Contains(line, "Kernel panic") })
+	for i, line := range lines {
+		// The reason for a panic comes long before the end of its trace.
+		if i == headline || i >= len(lines)-quoteLines {
+			fmt.Fprintf(&quoted, "\n%.*s", quoteWidth, line)
+		}
+	}
+	return quoted.String()
 }
 
 func (c *console) close() {

@@ -29,11 +29,11 @@ func shell(t *testing.T, script string) (*Process, string) {
 
 func TestConsoleIsBounded(t *testing.T) {
 	// Reopening makes the output blocking, so that none is dropped.
-	p, dir := shell(t, `exec >`+Console+`; seq 200000; printf 'last\033[2J words\n'; exit 3`)
+	p, dir := shell(t, `exec >`+Console+`; seq 199000; echo Kernel panic: why; seq 199001 200000; printf 'last\033[2J words\n'; exit 3`)
 	<-p.Done()
 	require.ErrorContains(t, p.Err(), "sh exited (exit status 3)")
 	require.ErrorContains(t, p.Err(), "199999\n200000\nlast[2J words")
-	require.Less(t, len(p.Err().Error()), quoteBytes)
+	require.ErrorContains(t, p.Err(), "output:\nKernel panic: why\n199990\n")
 	log, err := os.Stat(filepath.Join(dir, logName))
 	require.NoError(t, err)
 	require.LessOrEqual(t, log.Size(), int64(logLimit))
