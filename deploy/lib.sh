@@ -39,12 +39,12 @@ as_root() {
   "${ELEVATE[@]}" "${@:2}"
 }
 
-# apt_update refreshes the package lists, once per script. One unreachable
+# apt_update refreshes the package lists, once per run. One unreachable
 # source is no reason to stop: what is really missing fails later, by name.
 apt_update() {
-  [[ -z ${apt_updated:-} ]] || return 0
+  [[ -z ${APT_UPDATED:-} ]] || return 0
   as_root "to refresh the package lists" apt-get update -qq >&2 || say "some package lists are out of date"
-  apt_updated=1
+  export APT_UPDATED=1
 }
 
 # need_packages NAME... installs those that are missing.
