@@ -39,8 +39,7 @@ func (q *qemu) machineArgs(spec runtime.Spec) []string {
 		"-chardev", "file,id=console,append=on,path=" + vmm.Console, "-serial", "chardev:console",
 		"-global", "apic-common.vapic=off",
 		"-global", "virtio-mmio.force-legacy=off",
-		// Device state saved without RAM has neither of these sections.
-		"-global", "migration.send-configuration=off",
+		// A restored guest starts by itself, and does not announce its address.
 		"-global", "migration.store-global-state=off",
 		"-global", "migration.announce-rounds=0",
 	}

@@ -21,7 +21,7 @@ const (
 )
 
 var (
-	minVersion = plugin.Version{7, 2, 0}
+	minVersion = plugin.Version{6, 2, 0}
 	// fileVersion is the first that migrates to and from a path. Later ones
 	// deprecate doing so through a descriptor.
 	fileVersion = plugin.Version{8, 2, 0}

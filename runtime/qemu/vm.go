@@ -2,7 +2,6 @@ package qemu
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -100,6 +99,9 @@ func (v *vm) Capture(ctx context.Context, to runtime.Capture) ([]runtime.Extent,
 	if err := v.run(ctx, "xen-save-devices-state", args{"filename": to.State, "live": false}); err != nil {
 		return nil, err
 	}
+	if err := completeState(to.State); err != nil {
+		return nil, err
+	}
 	return v.memory.Capture(ctx, to)
 }
 
@@ -134,7 +136,7 @@ func (v *vm) Dump(ctx context.Context, dir string) error {
 	}
 	s, err := v.await(ctx, "query-migrate", func(s string) bool { return s == "completed" || s == "failed" })
 	if err == nil && s.Status == "failed" {
-		return errors.New("qemu migrate: " + s.Error)
+		return fmt.Errorf("qemu migrate: %s", s.Error)
 	}
 	return err
 }
