@@ -183,8 +183,8 @@ func (s *sandbox) try(method string, req object, headers ...string) object {
 	return reply
 }
 
-func (s *sandbox) call(method string, req object, headers ...string) object {
-	reply := s.try(method, req, headers...)
+func (s *sandbox) call(method string, req object) object {
+	reply := s.try(method, req)
 	require.NotContains(s, reply, "code")
 	return reply
 }
@@ -211,7 +211,7 @@ type stream struct {
 
 func (s *sandbox) stream(method string, body io.Reader, headers ...string) *stream {
 	headers = append(headers, "Content-Type", "application/connect+json", "Connect-Accept-Encoding", "gzip")
-	resp, err := s.http.Do(s.request("POST", "/"+method, body, headers...)) //nolint:bodyclose // by the cleanup
+	resp, err := s.http.Do(s.request("POST", "/"+method, body, headers...))
 	require.NoError(s, err)
 	s.Cleanup(func() { resp.Body.Close() })
 	require.Equal(s, http.StatusOK, resp.StatusCode)

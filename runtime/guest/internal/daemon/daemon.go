@@ -91,7 +91,7 @@ func (d *Daemon) Serve(api, control net.Listener) error {
 	err := <-failed
 	server.Close()
 	control.Close()
-	<-failed
+	err = errors.Join(err, <-failed)
 	d.controls.resetBefore(nil)
 	return err
 }

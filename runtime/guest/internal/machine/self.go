@@ -7,7 +7,9 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"sync/atomic"
 	"syscall"
+	"time"
 )
 
 // protectSelf prepares this process to live as long as the guest. It leaves
@@ -27,13 +29,24 @@ func protectSelf() error {
 	return nil
 }
 
+// releasing is set while a collection is scheduled.
+var releasing atomic.Bool
+
 // paceCollector lets the heap double between collections, by moving the memory
 // limit after each. GOGC would do the same, but also collects every two
-// minutes, which dirties the pages of an idle guest.
+// minutes, which dirties the pages of an idle guest. Only a large heap is
+// collected by the clock, to give the memory of a burst back.
 func paceCollector(struct{}) {
 	const floor = 16 << 20
 	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
 	metrics.Read(samples)
-	debug.SetMemoryLimit(floor + 2*int64(samples[0].Value.Uint64()+samples[1].Value.Uint64()))
+	live, stacks := int64(samples[0].Value.Uint64()), int64(samples[1].Value.Uint64())
+	debug.SetMemoryLimit(floor + 2*(live+stacks))
+	if live > floor/2 && releasing.CompareAndSwap(false, true) {
+		time.AfterFunc(10*time.Second, func() {
+			releasing.Store(false)
+			debug.FreeOSMemory()
+		})
+	}
 	runtime.AddCleanup(new(*byte), paceCollector, struct{}{})
 }
