@@ -158,8 +158,11 @@ func (u *user) bytes(dir string) (total int64) {
 // state is asked, so that a busy machine cannot make it slip far past.
 func (u *user) signalWhen(cmd *exec.Cmd, signal os.Signal, state func() bool) {
 	require.NoError(u, cmd.Start())
-	ended := make(chan error, 1)
-	go func() { ended <- cmd.Wait() }()
+	ended := make(chan struct{})
+	go func() {
+		_ = cmd.Wait() // callers look at cmd.ProcessState
+		close(ended)
+	}()
 	for cmd.Process.Signal(syscall.SIGSTOP) == nil {
 		reached := state()
 		if reached {

@@ -193,12 +193,17 @@ func (s *Store) Delete(ctx context.Context, key string) error {
 	if err := s.syncDirs(dirs[0]); err != nil {
 		return err
 	}
-	for _, dir := range dirs[:len(dirs)-1] {
+	removeEmpty(dirs[:len(dirs)-1])
+	return nil
+}
+
+// removeEmpty removes directories in turn, up to the first that is in use.
+func removeEmpty(dirs []string) {
+	for _, dir := range dirs {
 		if syscall.Rmdir(dir) != nil {
-			break
+			return
 		}
 	}
-	return nil
 }
 
 // cause strips the path from an error, since that of a temporary file tells the user nothing.

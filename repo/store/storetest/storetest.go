@@ -85,7 +85,8 @@ func roundTrip(t *testing.T, s store.Store) {
 		clear(data) // the store may not keep the buffer
 		require.True(t, want == get(t, s, key), "%d bytes came back changed", size)
 		require.Equal(t, []string{key}, list(t, s, "", ""))
-		for o := range s.List(t.Context(), key, "") {
+		for o, err := range s.List(t.Context(), key, "") {
+			require.NoError(t, err)
 			require.EqualValues(t, size, o.Size)
 			require.WithinDuration(t, time.Now(), o.Modified, time.Hour)
 		}
