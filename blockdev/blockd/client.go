@@ -158,15 +158,21 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 // Shutdown has the server sync staging and unmount, and waits for its exit.
 // Runs that are still open lose their files.
 func (c *Client) Shutdown(ctx context.Context) error {
-	return c.shutdown(ctx, request{})
-}
-
-func (c *Client) shutdown(ctx context.Context, in request) error {
 	select {
 	case <-c.done:
 		return nil
 	default:
 	}
+	lock, err := waitLock(ctx, filepath.Join(c.runDir, startLockName))
+	if err != nil {
+		return fmt.Errorf("block server: wait for a start: %w", err)
+	}
+	defer lock.Close()
+	return c.shutdown(ctx, request{})
+}
+
+// shutdown needs the start lock, or else it could wait for the next server's exit.
+func (c *Client) shutdown(ctx context.Context, in request) error {
 	if err := c.do(ctx, "shutdown", in); err != nil {
 		return err
 	}

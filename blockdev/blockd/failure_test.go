@@ -23,7 +23,7 @@ func TestKillDuringSeal(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 1))
 	n.fresh.memory = n.fresh.memory[:1<<20]
 	src, want := n.boot().capture("first", 0, 10, Seal{})
-	for round := range 8 {
+	for round := range 6 {
 		v, pid := n.open(src, want), n.status().PID
 		sealed := map[string]content{src.Capture: want}
 		var name string

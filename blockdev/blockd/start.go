@@ -143,8 +143,11 @@ func spawn(ctx context.Context, command []string, s settings) (*Client, error) {
 	if err := cmd.Start(); err != nil {
 		return nil, fmt.Errorf("block server: %w", err)
 	}
-	exited := make(chan error, 1)
-	go func() { exited <- cmd.Wait() }()
+	exited := make(chan struct{})
+	go func() {
+		defer close(exited)
+		_ = cmd.Wait() // the result is in ProcessState
+	}()
 	for {
 		if c, err := connect(ctx, s.Config.RunDir); err == nil {
 			return c, nil

@@ -15,7 +15,7 @@ import (
 const (
 	socketName    = "blockd.sock"
 	lockName      = "blockd.lock" // held for as long as a server lives
-	startLockName = "start.lock"  // orders callers of Start
+	startLockName = "start.lock"  // orders starts and shutdowns
 	logName       = "blockd.log"
 	mountName     = "mnt"
 )

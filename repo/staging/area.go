@@ -4,9 +4,10 @@
 //	files/ID                   a sealed file that is in use
 //	captures/NAME/ID           a hard link to each file that the capture needs
 //	captures/NAME/record.json  written last: the capture exists once this does
+//	lost/NAME.ID               a capture that could not be read at a start
 //
-// Only captures/ outlives the process. The package does not know the format of
-// a staged file; it reads one through File.
+// A start clears uppers/ and files/. The package does not know the format
+// of a staged file; it reads one through File.
 package staging
 
 import (
@@ -28,6 +29,7 @@ const (
 	uppersDir   = "uppers"
 	filesDir    = "files"
 	capturesDir = "captures"
+	lostDir     = "lost"
 )
 
 // Config describes an Area.

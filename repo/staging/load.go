@@ -14,9 +14,6 @@ import (
 	"aenv/repo"
 )
 
-// lostDir holds sealed captures that could not be read, for an operator.
-const lostDir = "lost"
-
 func (a *Area) load() error {
 	for _, dir := range []string{uppersDir, filesDir} {
 		if err := os.RemoveAll(a.path(dir)); err != nil {

@@ -20,7 +20,8 @@ import (
 
 const (
 	maxRequest = 1 << 20
-	// readAhead is how much the kernel reads around a page fault.
+	// readAhead is how much the kernel reads around a page fault. Less costs round
+	// trips, and more copies pages that a resumed guest does not touch.
 	readAhead = 128 << 10
 	// maxBackground is high so that the read-ahead of VMs that wait for the store
 	// does not hold up that of the others.
