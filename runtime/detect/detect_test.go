@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -65,7 +66,9 @@ func TestProbe(t *testing.T) {
 	vm, err := rt.Boot(t.Context(), spec, runtime.Kernel{Image: kernel.Image})
 	require.NoError(t, err)
 	defer func() { require.NoError(t, vm.Stop()) }()
-	require.ErrorIs(t, awaitExit(t.Context(), vm, 1), context.DeadlineExceeded)
+	require.NoError(t, vm.Freeze(t.Context()))
+	require.ErrorIs(t, awaitExit(t.Context(), vm, cpuTime(processClock(vm.PID()))+500*time.Millisecond), context.DeadlineExceeded)
+	require.NoError(t, vm.Thaw(t.Context()))
 	require.ErrorContains(t, awaitExit(t.Context(), vm, 100*cpuBudget()), lastWords)
 
 	notKernel := filepath.Join(t.TempDir(), "vmlinux")

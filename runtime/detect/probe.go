@@ -27,8 +27,8 @@ const (
 	// A kernel without a root disk says this at the very end of its start-up,
 	// and then reboots.
 	lastWords = "Unable to mount root fs"
-	// A VMM that uses no CPU is given up after this many times its budget.
-	idleFactor = 20
+	// By the wall clock a trial ends after this many times its CPU budget.
+	wallFactor = 30
 )
 
 // outcome is how a trial boot went. The zero value is success.
@@ -62,7 +62,7 @@ func probe(ctx context.Context, rt runtime.Runtime, kernel, parent string) (outc
 	defer spec.Net.Close()
 
 	budget := cpuBudget()
-	trial, cancel := context.WithTimeout(ctx, idleFactor*budget)
+	trial, cancel := context.WithTimeout(ctx, wallFactor*budget)
 	defer cancel()
 	vm, err := rt.Boot(trial, spec, runtime.Kernel{Image: kernel})
 	if err == nil {
@@ -98,15 +98,20 @@ func scratchSpec(dir string) (spec runtime.Spec, err error) {
 }
 
 // awaitExit returns why the VM ended, or context.DeadlineExceeded once it has
-// used up its CPU time. Unlike the wall clock, that ignores a busy host.
+// used up its CPU time, which unlike the wall clock ignores a busy host, or has
+// stood still for as long, as QEMU does when KVM gives up.
 func awaitExit(ctx context.Context, vm runtime.VM, budget time.Duration) error {
-	for cpuTime(processClock(vm.PID())) < budget {
+	var used time.Duration
+	for progress := time.Now(); used < budget && time.Since(progress) < budget; {
 		select {
 		case <-vm.Done():
 			return vm.Err()
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-time.After(50 * time.Millisecond):
+		}
+		if now := cpuTime(processClock(vm.PID())); now != used {
+			used, progress = now, time.Now()
 		}
 	}
 	return context.DeadlineExceeded

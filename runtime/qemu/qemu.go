@@ -7,8 +7,9 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"path/filepath"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"aenv/runtime"
 	"aenv/runtime/internal/plugin"
@@ -116,10 +117,13 @@ func (q *qemu) Restore(ctx context.Context, spec runtime.Spec, state string) (ru
 	}
 	c := vmm.Command{Info: vmm.Info{Restored: true}, Args: []string{"-incoming", "file:" + plugin.State}}
 	if q.version.Before(fileVersion) {
-		file, err := os.Open(filepath.Join(spec.Dir, plugin.State))
+		// os.Open would poll the file, which holds up the whole program while a
+		// FUSE server does not answer.
+		fd, err := unix.Open(state, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 		if err != nil {
-			return nil, err
+			return nil, &os.PathError{Op: "open", Path: state, Err: err}
 		}
+		file := os.NewFile(uintptr(fd), state)
 		defer file.Close()
 		c.Args, c.Files = []string{"-incoming", "fd:4"}, []*os.File{file}
 	}

@@ -177,9 +177,6 @@ func (p *Process) release() {
 // PID is the process ID.
 func (p *Process) PID() int { return p.pid }
 
-// Dir is the process's directory.
-func (p *Process) Dir() string { return p.dir.Name() }
-
 // Done is closed when the process has exited.
 func (p *Process) Done() <-chan struct{} { return p.done }
 
