@@ -20,7 +20,7 @@ func cpuTime(t testing.TB, pid int) time.Duration {
 	return time.Duration(ts.Nano())
 }
 
-// touch faults in 24 MiB as a resumed guest does: short runs of pages, in
+// touch faults in about 18 MiB as a resumed guest does: short runs of pages, in
 // clusters all over the memory in use.
 func touch(t testing.TB, path string, size int) {
 	memory := mapPrivately(t, path, size)
