@@ -32,13 +32,13 @@ type nameRecord struct {
 }
 
 // Resolve returns what a name points at, with two requests however many names
-// there are.
+// there are. Here and everywhere, "NAME:default" means NAME.
 func (r *Repo) Resolve(ctx context.Context, name string) (Ref, error) {
 	generation, err := r.lastGeneration(ctx, name)
 	if err != nil {
 		return Ref{}, err
 	}
-	return r.readName(ctx, name, generation)
+	return r.readName(ctx, canonicalName(name), generation)
 }
 
 // SetName points ref.Name at ref.Manifest, which must be committed, and keeps
@@ -60,7 +60,7 @@ func (r *Repo) DeleteName(ctx context.Context, name string) error {
 }
 
 func (r *Repo) appendGeneration(ctx context.Context, record nameRecord) (Ref, error) {
-	record.Version, record.Token = Format, rand.Text()
+	record.Version, record.Name, record.Token = Format, canonicalName(record.Name), rand.Text()
 	var taken uint64 // known to exist, though a listing may lag
 	for ctx.Err() == nil {
 		last, err := r.lastGeneration(ctx, record.Name)

@@ -19,10 +19,19 @@ const (
 	maxNameParts = 16
 )
 
+// canonicalName drops the implicit tag: "a:default" is another spelling of "a".
+func canonicalName(name string) string {
+	for strings.HasSuffix(name, ":default") {
+		name = strings.TrimSuffix(name, ":default")
+	}
+	return name
+}
+
 var namePart = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.:@+-]*$`)
 
 // CheckName returns an ErrInvalid that says why a name cannot be used, or nil.
 func CheckName(name string) error {
+	name = canonicalName(name)
 	parts := strings.Split(name, "/")
 	switch {
 	case name == "":
@@ -79,7 +88,7 @@ func namePrefixKey(prefix string) string {
 	return path
 }
 
-func nameDir(name string) string { return namePath(name) + "!/" }
+func nameDir(name string) string { return namePath(canonicalName(name)) + "!/" }
 
 func nameKey(name string, generation uint64) string {
 	return fmt.Sprintf("%s%016x", nameDir(name), ^generation)

@@ -37,11 +37,16 @@ type Result struct {
 // context's deadline, if any, is also the command's. An error comes with the
 // output so far.
 func (c *Client) Run(ctx context.Context, cmd Command) (Result, error) {
+	return Run(ctx, c.transport, cmd)
+}
+
+// Run is Client.Run over a transport that leads to the daemon, such as a proxy.
+func Run(ctx context.Context, transport http.RoundTripper, cmd Command) (Result, error) {
 	req, err := startRequest(ctx, cmd)
 	if err != nil {
 		return Result{}, err
 	}
-	resp, err := c.transport.RoundTrip(req)
+	resp, err := transport.RoundTrip(req)
 	if err != nil {
 		return Result{}, fmt.Errorf("guest command: %w", err)
 	}

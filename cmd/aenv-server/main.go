@@ -1,0 +1,118 @@
+// Command aenv-server runs a node.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"regexp"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"aenv/blockdev/blockd"
+	"aenv/server"
+)
+
+const blockServerCommand = "block-server"
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	// A closed terminal or pipe must not cut an orderly stop short.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	err := rootCommand().ExecuteContext(ctx)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "aenv-server:", err)
+		os.Exit(1)
+	}
+}
+
+func rootCommand() *cobra.Command {
+	var configFile string
+	log := slog.New(slog.NewTextHandler(os.Stderr, nil))
+	withConfig := func(run func(context.Context, server.Config) error) func(*cobra.Command, []string) error {
+		return func(cmd *cobra.Command, _ []string) error {
+			if os.Geteuid() != 0 {
+				return server.ErrNotRoot
+			}
+			config, err := server.LoadConfig(configFile, os.Getenv)
+			if err != nil {
+				return err
+			}
+			return run(cmd.Context(), config)
+		}
+	}
+	root := &cobra.Command{
+		Use:   "aenv-server",
+		Short: "Run a node: microVM sandboxes behind an E2B-compatible API",
+		Long: `Run a node: microVM sandboxes behind an E2B-compatible API. It needs root.
+
+Once it is ready it prints the E2B_* variables for the SDKs. Settings come from
+a TOML file and, over that, from the environment:
+
+  AENV_HOME         the node's state (/var/lib/aenv)
+  AENV_LISTEN       the address to serve on (127.0.0.1:8000)
+  AENV_API_KEY      the API key (generated into secrets/api-key in the home)
+  AENV_REPO         the repository (repo in the home)
+  AENV_RUNTIME      auto, firecracker or qemu (auto)
+  AENV_FIRECRACKER  the Firecracker program (from PATH)`,
+		Args: cobra.NoArgs, SilenceUsage: true, SilenceErrors: true,
+		RunE: withConfig(func(ctx context.Context, config server.Config) error {
+			exe, err := os.Executable()
+			if err != nil {
+				return err
+			}
+			return server.Run(ctx, config, server.Options{BlockServer: []string{exe, blockServerCommand}, Ready: printEndpoint, Log: log})
+		}),
+	}
+	root.PersistentFlags().StringVar(&configFile, "config", "", "TOML `file` (default: AENV_CONFIG, or config.toml in the home)")
+
+	var options server.SetupOptions
+	setup := &cobra.Command{
+		Use: "setup", Short: "Fill the home with a guest kernel and the base template", Args: cobra.NoArgs,
+		RunE: withConfig(func(ctx context.Context, config server.Config) error { return server.Setup(ctx, config, options, log) }),
+	}
+	setup.Flags().StringVar(&options.Kernel, "kernel", "", "`path` of an unpacked kernel package, a vmlinux or a bzImage")
+	setup.Flags().StringVar(&options.Base, "base", "", "`source` of the base template: tar:FILE, oci:DIR or a raw image")
+
+	root.AddCommand(setup, &cobra.Command{
+		Use: "check-kvm", Short: "Succeed only if a guest really boots on this host's KVM", Args: cobra.NoArgs,
+		RunE: withConfig(checkKVM),
+	}, &cobra.Command{
+		Use: blockServerCommand, Hidden: true, DisableFlagParsing: true,
+		RunE: func(cmd *cobra.Command, args []string) error { return blockd.Main(cmd.Context(), args) },
+	})
+	return root
+}
+
+func checkKVM(ctx context.Context, config server.Config) error {
+	works, why, err := server.CheckKVM(ctx, config)
+	if err != nil {
+		return err
+	}
+	if !works {
+		return errors.New(why)
+	}
+	fmt.Println(why)
+	return nil
+}
+
+var plainWord = regexp.MustCompile(`^[\w:/.@=+-]*$`)
+
+// printEndpoint writes lines that a shell can run as they are.
+func printEndpoint(e server.Endpoint) {
+	var lines strings.Builder
+	for _, pair := range e.Environ() {
+		name, value, _ := strings.Cut(pair, "=")
+		if !plainWord.MatchString(value) {
+			value = "'" + strings.ReplaceAll(value, "'", `'\''`) + "'"
+		}
+		fmt.Fprintf(&lines, "export %s=%s\n", name, value)
+	}
+	fmt.Print(lines.String())
+}

@@ -1,0 +1,147 @@
+// Package api holds the JSON bodies of the node's E2B-compatible control plane.
+package api
+
+import (
+	"encoding/json"
+	"fmt"
+	"time"
+)
+
+// Headers of the API and of the proxy.
+const (
+	HeaderAPIKey      = "X-API-Key"
+	HeaderNextToken   = "X-Next-Token"
+	HeaderSandboxID   = "E2b-Sandbox-Id"
+	HeaderSandboxPort = "E2b-Sandbox-Port"
+)
+
+// Error is the body of every failed request.
+type Error struct {
+	Code    int    `json:"code"` // the HTTP status
+	Message string `json:"message"`
+	// SandboxID and Port are set by the proxy.
+	SandboxID string `json:"sandboxId,omitempty"`
+	Port      int    `json:"port,omitempty"`
+}
+
+func (e *Error) Error() string { return fmt.Sprintf("%d: %s", e.Code, e.Message) }
+
+// NewSandbox asks for a sandbox. Durations are in seconds.
+type NewSandbox struct {
+	TemplateID          string            `json:"templateID"`
+	Timeout             *int64            `json:"timeout,omitempty"`
+	Metadata            map[string]string `json:"metadata,omitempty"`
+	EnvVars             map[string]string `json:"envVars,omitempty"`
+	CPUCount            *int64            `json:"cpuCount,omitempty"`
+	MemoryMB            *int64            `json:"memoryMB,omitempty"`
+	AutoPause           *bool             `json:"autoPause,omitempty"`
+	PausedRetention     *int64            `json:"pausedRetentionSeconds,omitempty"`
+	AllowInternetAccess *bool             `json:"allow_internet_access,omitempty"`
+	// Secure is read on the old route only. On /v2 every sandbox has a token.
+	Secure *bool `json:"secure,omitempty"`
+
+	// The node refuses these unless they ask for nothing.
+	AutoPauseMemory *bool           `json:"autoPauseMemory,omitempty"`
+	AutoResume      json.RawMessage `json:"autoResume,omitempty"`
+	Network         json.RawMessage `json:"network,omitempty"`
+	VolumeMounts    json.RawMessage `json:"volumeMounts,omitempty"`
+	MCP             json.RawMessage `json:"mcp,omitempty"`
+	IAM             json.RawMessage `json:"iam,omitempty"`
+}
+
+// Sandbox is what a client needs to reach a running sandbox.
+type Sandbox struct {
+	SandboxID       string `json:"sandboxID"`
+	TemplateID      string `json:"templateID"`
+	Alias           string `json:"alias"`
+	ClientID        string `json:"clientID"` // obsolete, but the SDKs require it
+	Domain          string `json:"domain"`
+	EnvdVersion     string `json:"envdVersion"`
+	EnvdAccessToken string `json:"envdAccessToken,omitempty"`
+	CPUCount        int    `json:"cpuCount"`
+	MemoryMB        int    `json:"memoryMB"`
+}
+
+// The values of SandboxInfo.Durability.
+const (
+	Local   = "local"   // sealed on the node's disk
+	Durable = "durable" // committed to the repository
+)
+
+// SandboxInfo describes a running or paused sandbox.
+type SandboxInfo struct {
+	Sandbox
+	State string `json:"state"` // "running" or "paused"
+	// Durability says where a paused sandbox is kept.
+	Durability          string            `json:"durability,omitempty"`
+	StartedAt           time.Time         `json:"startedAt"`
+	EndAt               time.Time         `json:"endAt"`
+	DiskSizeMB          int64             `json:"diskSizeMB"`
+	Metadata            map[string]string `json:"metadata"`
+	Lifecycle           Lifecycle         `json:"lifecycle"`
+	AllowInternetAccess *bool             `json:"allowInternetAccess,omitempty"`
+	// The SDKs require these two even when they are null.
+	PausedRetention *int64     `json:"pausedRetentionSeconds"`
+	ExpiresAt       *time.Time `json:"expiresAt"`
+}
+
+// Lifecycle says what happens to a sandbox by itself.
+type Lifecycle struct {
+	OnTimeout  string `json:"onTimeout"` // "pause" or "kill"
+	AutoResume bool   `json:"autoResume"`
+}
+
+// Connect asks that a sandbox run for at least Timeout seconds.
+type Connect struct {
+	Timeout  *int64 `json:"timeout,omitempty"`
+	Memory   *bool  `json:"memory,omitempty"`
+	CPUCount *int64 `json:"cpuCount,omitempty"`
+	MemoryMB *int64 `json:"memoryMB,omitempty"`
+}
+
+// Pause asks for a pause.
+type Pause struct {
+	Memory              *bool `json:"memory,omitempty"`
+	RequireHealthyGuest bool  `json:"requireHealthyGuest,omitempty"`
+}
+
+// Timeout sets a sandbox's end, in seconds from now.
+type Timeout struct {
+	Timeout *int64 `json:"timeout"`
+}
+
+// Retention sets how long a paused sandbox is kept. Null is until it is deleted.
+type Retention struct {
+	PausedRetention *int64 `json:"pausedRetentionSeconds"`
+}
+
+// Fork asks for Count children that live for Timeout seconds.
+type Fork struct {
+	Count   *int64 `json:"count,omitempty"`
+	Timeout *int64 `json:"timeout,omitempty"`
+}
+
+// ForkResult is one child, or why it did not start.
+type ForkResult struct {
+	Sandbox *Sandbox `json:"sandbox,omitempty"`
+	Error   *Error   `json:"error,omitempty"`
+}
+
+// NewSnapshot asks for a snapshot.
+type NewSnapshot struct {
+	Name   string `json:"name,omitempty"`
+	Memory *bool  `json:"memory,omitempty"`
+}
+
+// Snapshot is a durable snapshot. Its ID works as a template and as a name in
+// the repository.
+type Snapshot struct {
+	SnapshotID string   `json:"snapshotID"`
+	Names      []string `json:"names"`
+}
+
+// TemplateAlias says that a template exists.
+type TemplateAlias struct {
+	TemplateID string `json:"templateID"`
+	Public     bool   `json:"public"`
+}

@@ -1,0 +1,161 @@
+package server
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/pelletier/go-toml/v2"
+
+	"aenv/server/internal/template"
+)
+
+// Config is a node's settings. docs/node.md explains each.
+type Config struct {
+	Home        string `toml:"home"`
+	Listen      string `toml:"listen"`
+	APIKey      string `toml:"api_key"`
+	Domain      string `toml:"domain"`
+	Repo        string `toml:"repo"`
+	Runtime     string `toml:"runtime"`
+	Firecracker string `toml:"firecracker"`
+	QEMU        string `toml:"qemu"`
+
+	Sandbox SandboxConfig `toml:"sandbox"`
+	Storage StorageConfig `toml:"storage"`
+}
+
+// SandboxConfig holds the defaults and deadlines of sandboxes.
+type SandboxConfig struct {
+	CPUs               int      `toml:"cpus"`
+	MemoryMB           int      `toml:"memory_mb"`
+	AutoPause          bool     `toml:"auto_pause"`
+	AutoPauseRetention Duration `toml:"auto_pause_retention"`
+	StartTimeout       Duration `toml:"start_timeout"`
+	GuestTimeout       Duration `toml:"guest_timeout"`
+}
+
+// StorageConfig bounds the node's own disk, and its patience with the store.
+type StorageConfig struct {
+	CacheSize    Bytes    `toml:"cache_size"`
+	StagingSize  Bytes    `toml:"staging_size"`
+	CommitDelay  Duration `toml:"commit_delay"`
+	ReadDeadline Duration `toml:"read_deadline"`
+}
+
+// Duration is written as "90s", "10m", "12h" or "7d".
+type Duration struct{ time.Duration }
+
+// UnmarshalText refuses a negative duration, and a number without a unit.
+func (d *Duration) UnmarshalText(text []byte) (err error) {
+	if days, ok := strings.CutSuffix(string(text), "d"); ok {
+		var n uint64
+		n, err = strconv.ParseUint(days, 10, 16)
+		d.Duration = time.Duration(n) * 24 * time.Hour
+	} else {
+		d.Duration, err = time.ParseDuration(string(text))
+	}
+	if err != nil || d.Duration < 0 {
+		return fmt.Errorf(`%q is not a duration such as "90s", "10m", "12h" or "7d"`, text)
+	}
+	return nil
+}
+
+// Bytes is written as "512MiB" or "20GB", or as a number of bytes.
+type Bytes int64
+
+// UnmarshalText reads a size.
+func (b *Bytes) UnmarshalText(text []byte) error {
+	n, err := humanize.ParseBytes(string(text))
+	if err != nil || n > math.MaxInt64 || bytes.ContainsRune(text, ',') {
+		return fmt.Errorf(`%q is not a size such as "512MiB" or "20GB"`, text)
+	}
+	*b = Bytes(n)
+	return nil
+}
+
+// DefaultConfig returns the settings of a node that is given none.
+func DefaultConfig() Config {
+	return Config{
+		Home: "/var/lib/aenv", Listen: "127.0.0.1:8000", Domain: "localhost", Runtime: "auto",
+		Sandbox: SandboxConfig{
+			CPUs: 2, MemoryMB: 1024, AutoPause: true, AutoPauseRetention: Duration{7 * 24 * time.Hour},
+			StartTimeout: Duration{5 * time.Minute}, GuestTimeout: Duration{30 * time.Second},
+		},
+		Storage: StorageConfig{CacheSize: 10 << 30, CommitDelay: Duration{time.Second}, ReadDeadline: Duration{10 * time.Minute}},
+	}
+}
+
+// LoadConfig lays a TOML file over the defaults, and the environment over that.
+// Without a path it reads AENV_CONFIG, or else config.toml in the home if there
+// is one.
+func LoadConfig(path string, getenv func(string) string) (Config, error) {
+	c := DefaultConfig()
+	path = cmp.Or(path, getenv("AENV_CONFIG"))
+	optional := path == ""
+	if optional {
+		path = filepath.Join(cmp.Or(getenv("AENV_HOME"), c.Home), "config.toml")
+	}
+	if err := c.readFile(path); err != nil && (!optional || !errors.Is(err, fs.ErrNotExist)) {
+		return c, err
+	}
+	for name, field := range map[string]*string{
+		"AENV_HOME": &c.Home, "AENV_LISTEN": &c.Listen, "AENV_API_KEY": &c.APIKey, "AENV_REPO": &c.Repo,
+		"AENV_RUNTIME": &c.Runtime, "AENV_FIRECRACKER": &c.Firecracker,
+	} {
+		*field = cmp.Or(getenv(name), *field)
+	}
+	return c, c.check()
+}
+
+func (c *Config) readFile(path string) error {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	err = toml.NewDecoder(bytes.NewReader(bytes.TrimPrefix(data, []byte("\ufeff")))).DisallowUnknownFields().Decode(c)
+	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
+		line, _ := unknown.Errors[0].Position()
+		return fmt.Errorf("%s:%d: unknown key %s", path, line, strings.Join(unknown.Errors[0].Key(), "."))
+	}
+	if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
+		line, _ := bad.Position()
+		return fmt.Errorf("%s:%d: %s", path, line, strings.TrimPrefix(bad.Error(), "toml: "))
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
+}
+
+func (c *Config) check() error {
+	s := c.Sandbox
+	_, _, listenErr := net.SplitHostPort(c.Listen)
+	switch {
+	case c.Home == "":
+		return errors.New("home is empty")
+	case listenErr != nil:
+		return fmt.Errorf("listen must be HOST:PORT, not %q", c.Listen)
+	case c.Domain == "":
+		return errors.New("domain is empty")
+	case s.CPUs < 1 || s.CPUs > template.MaxCPUs:
+		return fmt.Errorf("sandbox.cpus must be between 1 and %d, not %d", template.MaxCPUs, s.CPUs)
+	case s.MemoryMB < template.MinMemoryMiB || s.MemoryMB > template.MaxMemoryMiB || s.MemoryMB%2 != 0:
+		return fmt.Errorf("sandbox.memory_mb must be even and between %d and %d, not %d", template.MinMemoryMiB, template.MaxMemoryMiB, s.MemoryMB)
+	case s.StartTimeout.Duration <= 0 || s.GuestTimeout.Duration <= 0:
+		return errors.New("sandbox.start_timeout and sandbox.guest_timeout must be above zero")
+	case c.Storage.CacheSize < 0 || c.Storage.StagingSize < 0:
+		return errors.New("storage.cache_size and storage.staging_size must not be negative")
+	}
+	return nil
+}

@@ -1,0 +1,146 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"aenv/repo"
+	"aenv/repo/location"
+	"aenv/runtime"
+	"aenv/runtime/boot"
+	"aenv/runtime/detect"
+)
+
+// ErrNotRoot is what every entry point returns to another user.
+var ErrNotRoot = errors.New("a node needs root, to mount FUSE and make network namespaces: run it with sudo")
+
+// home is a node's directory, with the settings that lead out of it.
+type home struct {
+	Config
+	dir string // absolute
+}
+
+func openHome(c Config) (home, error) {
+	if os.Geteuid() != 0 {
+		return home{}, ErrNotRoot
+	}
+	if err := c.check(); err != nil {
+		return home{}, err
+	}
+	dir, err := filepath.Abs(c.Home)
+	if err != nil {
+		return home{}, err
+	}
+	h := home{c, dir}
+	if h.Repo = cmp.Or(c.Repo, h.path("repo")); !strings.Contains(h.Repo, "://") {
+		if h.Repo, err = filepath.Abs(h.Repo); err != nil {
+			return home{}, err
+		}
+	}
+	// Guests' memory and tokens lie in it.
+	return h, os.MkdirAll(dir, 0o700)
+}
+
+func (h home) path(parts ...string) string { return filepath.Join(h.dir, filepath.Join(parts...)) }
+
+// lock keeps a second node out of the home until the file is closed.
+func (h home) lock() (*os.File, error) {
+	f, err := os.OpenFile(h.path("node.lock"), os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		f.Close()
+		return nil, fmt.Errorf("another node is using %s; stop it, or set AENV_HOME: %w", h.dir, err)
+	}
+	return f, nil
+}
+
+func (h home) notSetUp(cause error) error {
+	return fmt.Errorf("%s is not set up; run `make run` or `aenv-server setup`: %w", h.dir, cause)
+}
+
+func (h home) openRepo(ctx context.Context) (*repo.Repo, error) {
+	r, err := location.Open(ctx, h.Repo)
+	if errors.Is(err, repo.ErrNotFound) {
+		return nil, h.notSetUp(err)
+	}
+	return r, err
+}
+
+// apiKey returns the configured key, or else the home's, which it makes once.
+func (h home) apiKey() (string, error) {
+	key, path := h.APIKey, h.path("secrets", "api-key")
+	if key == "" {
+		data, err := os.ReadFile(path)
+		if errors.Is(err, fs.ErrNotExist) {
+			secret := make([]byte, 20)
+			rand.Read(secret)
+			data = []byte("e2b_" + hex.EncodeToString(secret) + "\n") // older SDKs take no other shape
+			err = writeFile(path, data, 0o600)
+		}
+		if err != nil {
+			return "", err
+		}
+		key = strings.TrimSpace(strings.TrimPrefix(string(data), "\ufeff"))
+	}
+	if key == "" || strings.ContainsFunc(key, func(c rune) bool { return c <= ' ' || c > '~' }) {
+		return "", fmt.Errorf("the API key (AENV_API_KEY, api_key or %s) must be printable ASCII without spaces, and not empty", path)
+	}
+	return key, nil
+}
+
+// writeFile makes a file appear whole or not at all.
+func writeFile(path string, data []byte, mode fs.FileMode) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	f, err := os.CreateTemp(filepath.Dir(path), ".new-*")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(f.Name())
+	_, err = f.Write(data)
+	if err := errors.Join(err, f.Chmod(mode), f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	return os.Rename(f.Name(), path)
+}
+
+// guestBinary finds aenv-guest: beside this program, or else the home's copy.
+func (h home) guestBinary() string {
+	if exe, err := os.Executable(); err == nil {
+		path := filepath.Join(filepath.Dir(exe), "aenv-guest")
+		if _, err := os.Stat(path); err == nil {
+			return path
+		}
+	}
+	return h.path("bin", "aenv-guest")
+}
+
+// vmOptions loads the guest kernel, and says where the VMMs are.
+func (h home) vmOptions() (boot.Files, detect.Options, error) {
+	kernel, err := boot.Load(h.path("boot"), h.guestBinary())
+	if errors.Is(err, fs.ErrNotExist) {
+		err = h.notSetUp(err)
+	}
+	options := detect.Options{
+		Runtime: h.Runtime, Firecracker: h.Firecracker, QEMU: h.QEMU, Dir: h.path("detect"),
+		Kernel: runtime.Kernel{Image: kernel.Image, Initrd: kernel.Initrd},
+	}
+	if _, absent := exec.LookPath("firecracker"); options.Firecracker == "" && absent != nil {
+		options.Firecracker, _ = exec.LookPath(h.path("bin", "firecracker"))
+	}
+	return kernel, options, err
+}

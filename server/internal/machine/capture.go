@@ -1,0 +1,86 @@
+package machine
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+
+	"aenv/blockdev/blockd"
+	"aenv/runtime"
+	"aenv/server/internal/fault"
+)
+
+// Checkpoint captures the machine for others to start from, and lets it run on.
+// flushed records that the guest has just written its files out. The caller
+// drops the capture.
+func (m *Machine) Checkpoint(flushed bool) (capture string, err error) {
+	seal := blockd.Seal{Machine: m.model, Shared: true}
+	seal.Machine.Flushed = flushed
+	return m.capture(seal, nil)
+}
+
+// Suspend captures the machine, calls keep with the sealed capture, and stops the
+// machine. If anything fails, keep included, it runs on and the capture is gone.
+func (m *Machine) Suspend(keep func(capture string) error) error {
+	seal := blockd.Seal{Machine: m.model}
+	seal.Machine.Flushed = false
+	if _, err := m.capture(seal, keep); err != nil {
+		return err
+	}
+	m.Stop()
+	return nil
+}
+
+// capture takes no context: once begun it finishes or rolls back, whoever waits.
+// With keep it leaves the machine frozen.
+func (m *Machine) capture(seal blockd.Seal, keep func(string) error) (string, error) {
+	ctx, cancel := context.WithTimeout(m.alive, m.host.Timeout)
+	defer cancel()
+	capture := m.run + "." + rand.Text()[:8]
+	target, err := m.host.Blocks.Begin(ctx, m.run, capture)
+	if errors.Is(err, blockd.ErrFull) {
+		return "", fault.New(fault.ErrBusy, "no room to capture it until earlier captures are committed: %w", err)
+	}
+	if err == nil {
+		err = m.freezeAndSeal(ctx, capture, target, seal, keep != nil)
+	}
+	if err == nil && keep != nil {
+		err = keep(capture)
+	}
+	if err != nil || keep == nil {
+		err = errors.Join(err, m.thaw())
+	}
+	if m.cumulative = err != nil; err != nil {
+		m.host.Drop(capture)
+		return "", fmt.Errorf("capture: %w", err)
+	}
+	return capture, nil
+}
+
+func (m *Machine) freezeAndSeal(ctx context.Context, capture string, target blockd.Target, seal blockd.Seal, last bool) error {
+	if err := m.vm.Freeze(ctx); err != nil {
+		return err
+	}
+	changed, err := m.vm.Capture(ctx, runtime.Capture{State: target.State, Memory: target.Memory, Cumulative: m.cumulative, Last: last})
+	if err != nil {
+		return err
+	}
+	seal.Memory = make([]blockd.Extent, len(changed))
+	for i, e := range changed {
+		seal.Memory[i] = blockd.Extent(e)
+	}
+	return m.host.Blocks.Seal(ctx, m.run, capture, seal)
+}
+
+// thaw has a deadline of its own, since the capture may have used its up. A
+// machine that cannot run again is stopped rather than left frozen.
+func (m *Machine) thaw() error {
+	ctx, cancel := context.WithTimeout(m.alive, m.host.Timeout)
+	defer cancel()
+	err := m.vm.Thaw(ctx)
+	if err != nil {
+		m.Stop()
+	}
+	return err
+}

@@ -1,0 +1,191 @@
+// Package machine joins a runtime, the block server and a network namespace into
+// running VMs. It knows nothing of sandboxes' identities or deadlines.
+package machine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"aenv/blockdev/blockd"
+	"aenv/repo"
+	"aenv/runtime"
+	"aenv/runtime/boot"
+	"aenv/runtime/guest"
+	"aenv/runtime/network"
+	"aenv/server/internal/fault"
+)
+
+// Host starts machines. Its methods may run concurrently.
+type Host struct {
+	Runtime  runtime.Runtime
+	Kernel   boot.Files
+	Blocks   *blockd.Client
+	Networks *network.Pool
+	// Dir holds one directory for each run.
+	Dir string
+	// Timeout bounds a start, and a capture.
+	Timeout time.Duration
+	Log     *slog.Logger
+
+	releasing sync.WaitGroup
+}
+
+// Launch describes one run of a machine.
+type Launch struct {
+	// Run tags the run's resources. It is never used twice.
+	Run    string
+	Source blockd.Source
+	// Model is what Source was captured on, or for a bare disk what to boot.
+	Model repo.Machine
+	Init  guest.Init
+}
+
+// Model describes the machines of the given size that this host boots.
+func (h *Host) Model(cpus, memoryMiB int) repo.Machine {
+	id := h.Runtime.Identity()
+	return repo.Machine{
+		Runtime: id.Runtime, Version: id.Version, Model: id.Model, CPU: id.CPU,
+		CPUs: cpus, MemoryMiB: memoryMiB, Kernel: h.Kernel.KernelVersion, Guest: guest.Version,
+	}
+}
+
+// Start restores the source, or boots it if it is only a disk. It returns once
+// the guest has answered and taken l.Init, and leaves nothing behind if it fails.
+func (h *Host) Start(ctx context.Context, l Launch) (*Machine, error) {
+	id := runtime.Identity{Runtime: l.Model.Runtime, Version: l.Model.Version, Model: l.Model.Model, CPU: l.Model.CPU}
+	if err := h.Runtime.CanRestore(id); err != nil {
+		return nil, fault.New(fault.ErrInvalid, "this node cannot start it: %w", err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, h.Timeout)
+	defer cancel()
+	m := &Machine{host: h, run: l.Run, model: l.Model}
+	if err := m.start(ctx, l); err != nil {
+		m.Stop()
+		return nil, err
+	}
+	return m, nil
+}
+
+func (m *Machine) start(ctx context.Context, l Launch) error {
+	h := m.host
+	// An abandoned call could open the run after its release, so wait this one out.
+	patient, cancel := context.WithTimeout(context.WithoutCancel(ctx), h.Timeout)
+	defer cancel()
+	files, err := h.Blocks.Open(patient, l.Run, l.Source, int64(l.Model.MemoryMiB)<<20)
+	if err != nil {
+		return err
+	}
+	if m.net, err = h.Networks.Get(); err != nil {
+		return err
+	}
+	spec := runtime.Spec{
+		Dir: h.dir(l.Run), CPUs: l.Model.CPUs, MemoryMiB: l.Model.MemoryMiB,
+		Memory: files.Memory, Disks: files.Disks, Net: m.net,
+	}
+	if err := os.Mkdir(spec.Dir, 0o700); err != nil {
+		return err
+	}
+	var vm runtime.VM
+	if files.State == "" {
+		vm, err = h.Runtime.Boot(ctx, spec, runtime.Kernel{Image: h.Kernel.Image, Initrd: h.Kernel.Initrd})
+	} else {
+		vm, err = h.Runtime.Restore(ctx, spec, files.State)
+	}
+	if err != nil {
+		return err
+	}
+	m.attach(vm)
+	return m.whileAlive(ctx, func(ctx context.Context) error { return m.guest.Init(ctx, l.Init) })
+}
+
+// Adopt takes over a run that an earlier process left alive, in whatever step of
+// a capture that process was. If it cannot, it removes what is left of the run.
+func (h *Host) Adopt(ctx context.Context, run string, model repo.Machine) (*Machine, error) {
+	ctx, cancel := context.WithTimeout(ctx, h.Timeout)
+	defer cancel()
+	m := &Machine{host: h, run: run, model: model, cumulative: true}
+	vm, err := h.Runtime.Attach(ctx, h.dir(run))
+	if err == nil {
+		m.net, err = network.Of(vm.PID())
+	}
+	if err == nil {
+		m.attach(vm)
+		err = vm.Thaw(ctx)
+	}
+	if err != nil {
+		err = errors.Join(err, runtime.Reap(h.dir(run)))
+		m.Stop()
+		return nil, err
+	}
+	return m, nil
+}
+
+// Sweep removes every run and capture but the given ones.
+func (h *Host) Sweep(ctx context.Context, runs, captures []string) error {
+	status, err := h.Blocks.Status(ctx)
+	if err != nil {
+		return err
+	}
+	entries, err := os.ReadDir(h.Dir)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		status.Runs = append(status.Runs, entry.Name())
+	}
+	for _, run := range status.Runs {
+		if !slices.Contains(runs, run) {
+			err = errors.Join(err, runtime.Reap(h.dir(run)), h.release(ctx, run))
+		}
+	}
+	for _, capture := range status.Captures {
+		if !slices.Contains(captures, capture) {
+			err = errors.Join(err, h.Blocks.Drop(ctx, capture))
+		}
+	}
+	return err
+}
+
+// release frees the files of a run whose VMM is gone.
+func (h *Host) release(ctx context.Context, run string) error {
+	return errors.Join(h.Blocks.CloseRun(ctx, run), os.RemoveAll(h.dir(run)))
+}
+
+// Drop removes a capture. What it cannot remove is left to the next Sweep.
+func (h *Host) Drop(capture string) {
+	ctx, cancel := context.WithTimeout(context.Background(), h.Timeout)
+	defer cancel()
+	if err := h.Blocks.Drop(ctx, capture); err != nil {
+		h.Log.Warn("cannot drop a capture", "capture", capture, "error", err)
+	}
+}
+
+// Commit makes a capture durable and returns its manifest.
+func (h *Host) Commit(ctx context.Context, capture string) (repo.Digest, error) {
+	manifest, err := h.Blocks.Commit(ctx, capture)
+	if err != nil {
+		return repo.Digest{}, fmt.Errorf("commit: %w", err)
+	}
+	return manifest, nil
+}
+
+// Wait returns once the resources of all stopped machines are free.
+func (h *Host) Wait() { h.releasing.Wait() }
+
+func (h *Host) dir(run string) string { return filepath.Join(h.Dir, run) }
+
+// Reap kills every VMM, for when the block server is gone.
+func (h *Host) Reap() error {
+	entries, err := os.ReadDir(h.Dir)
+	for _, entry := range entries {
+		err = errors.Join(err, runtime.Reap(h.dir(entry.Name())))
+	}
+	return err
+}

@@ -1,0 +1,125 @@
+package machine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	"aenv/repo"
+	"aenv/runtime"
+	"aenv/runtime/guest"
+	"aenv/runtime/network"
+)
+
+// Machine is one run of a VM. Captures must not overlap; everything else may.
+type Machine struct {
+	host  *Host
+	run   string
+	model repo.Machine
+	net   *network.Namespace
+	vm    runtime.VM
+	guest *guest.Client
+	// transport belongs to this run alone, so no connection outlives it.
+	transport *http.Transport
+	alive     context.Context
+	// cumulative is set while the VMM's record of changed pages cannot be trusted.
+	cumulative bool
+	stop       sync.Once
+}
+
+func (m *Machine) attach(vm runtime.VM) {
+	m.vm, m.guest = vm, guest.NewClient(m.net.Dial)
+	m.transport = &http.Transport{
+		DialContext:            m.dial,
+		DisableCompression:     true,
+		MaxIdleConnsPerHost:    64,
+		IdleConnTimeout:        time.Minute,
+		MaxResponseHeaderBytes: 1 << 20,
+	}
+	alive, ended := context.WithCancel(context.Background())
+	m.alive = alive
+	go func() {
+		<-vm.Done()
+		ended()
+	}()
+}
+
+// Alive ends when the VMM has exited.
+func (m *Machine) Alive() context.Context { return m.alive }
+
+// Err says why the VMM exited by itself.
+func (m *Machine) Err() error { return m.vm.Err() }
+
+// RoundTrip sends a request to the guest port in its URL.
+func (m *Machine) RoundTrip(req *http.Request) (*http.Response, error) {
+	return m.transport.RoundTrip(req)
+}
+
+func (m *Machine) dial(ctx context.Context, _, address string) (conn net.Conn, err error) {
+	_, digits, _ := net.SplitHostPort(address)
+	port, err := strconv.Atoi(digits)
+	if err != nil {
+		return nil, err
+	}
+	err = m.whileAlive(ctx, func(ctx context.Context) error {
+		conn, err = m.net.Dial(ctx, port)
+		return err
+	})
+	return conn, err
+}
+
+// Run runs a command in the guest.
+func (m *Machine) Run(ctx context.Context, cmd guest.Command) (result guest.Result, err error) {
+	err = m.whileAlive(ctx, func(ctx context.Context) error {
+		result, err = m.guest.Run(ctx, cmd)
+		return err
+	})
+	return result, err
+}
+
+// Health asks whether the guest's daemon answers.
+func (m *Machine) Health(ctx context.Context) error { return m.whileAlive(ctx, m.guest.Health) }
+
+// Flush has the guest write its file systems out.
+func (m *Machine) Flush(ctx context.Context) error { return m.whileAlive(ctx, m.guest.Flush) }
+
+// whileAlive ends a call to the guest when the VMM exits, and then says why it did.
+func (m *Machine) whileAlive(ctx context.Context, call func(context.Context) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(m.alive, cancel)()
+	err := call(ctx)
+	if cause := m.vm.Err(); err != nil && cause != nil {
+		return fmt.Errorf("the guest stopped: %w", cause)
+	}
+	return err
+}
+
+// Stop returns once the VMM is gone. The run's files and network are freed
+// behind it, or else by the next Sweep.
+func (m *Machine) Stop() {
+	m.stop.Do(func() {
+		var err error
+		if m.vm != nil {
+			err = m.vm.Stop()
+			m.guest.Close()
+			m.transport.CloseIdleConnections()
+		}
+		m.host.releasing.Go(func() {
+			ctx, cancel := context.WithTimeout(context.Background(), m.host.Timeout)
+			defer cancel()
+			err = errors.Join(err, m.host.release(ctx, m.run))
+			if m.net != nil {
+				err = errors.Join(err, m.net.Close())
+			}
+			if err != nil {
+				m.host.Log.Warn("cannot free all of a run", "run", m.run, "error", err)
+			}
+		})
+	})
+}

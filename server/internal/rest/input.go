@@ -1,0 +1,158 @@
+package rest
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"reflect"
+	"strings"
+	"time"
+
+	"github.com/gorilla/mux"
+
+	"aenv/server/api"
+	"aenv/server/internal/fault"
+	"aenv/server/internal/template"
+)
+
+// Limits of a request.
+const (
+	maxBody      = 1 << 20
+	maxSeconds   = 10 * 365 * 24 * 60 * 60
+	minRetention = 60 * 60
+	maxFork      = 100
+	maxPage      = 100
+	// maxVariable is the longest NAME=VALUE that Linux hands to a program.
+	maxVariable = 128<<10 - 1
+)
+
+func invalid(format string, args ...any) error { return fault.New(fault.ErrInvalid, format, args...) }
+
+// pathID returns the route's {id}, unescaped.
+func pathID(r *http.Request) string {
+	return unescapeIfAble(mux.Vars(r)["id"])
+}
+
+// decode reads a JSON object. No body is an empty one; unknown fields are ignored.
+func decode[T any](r *http.Request) (T, error) {
+	var body T
+	data, err := io.ReadAll(r.Body)
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return body, &api.Error{Code: http.StatusRequestEntityTooLarge, Message: fmt.Sprintf("the body is larger than %d bytes", maxBody)}
+	} else if err != nil {
+		return body, invalid("cannot read the body: %w", err)
+	}
+	if data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff"))); len(data) == 0 {
+		return body, nil
+	}
+	err = json.Unmarshal(data, &body)
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
+		return body, invalid("%s: got %.40s, want %s", wrong.Field, wrong.Value, jsonKind(wrong.Type))
+	} else if ok {
+		return body, invalid("the body must be a JSON object")
+	} else if err != nil {
+		return body, invalid("the body is not valid JSON: %w", err)
+	}
+	return body, nil
+}
+
+func jsonKind(t reflect.Type) string {
+	switch t.Kind() {
+	case reflect.Int64:
+		return "a whole number"
+	case reflect.Bool:
+		return "true or false"
+	case reflect.Map:
+		return "an object"
+	}
+	return "a " + t.Kind().String()
+}
+
+// checker validates the fields of a body, and keeps the first complaint.
+type checker struct{ err error }
+
+func (c *checker) fail(err error) {
+	if c.err == nil {
+		c.err = err
+	}
+}
+
+// number returns a field's value, or absent if it was not sent.
+func (c *checker) number(field string, value *int64, absent, least, most int64) int64 {
+	if value == nil {
+		return absent
+	}
+	if *value < least || *value > most {
+		c.fail(invalid("%s must be between %d and %d, not %d", field, least, most, *value))
+	}
+	return *value
+}
+
+func (c *checker) timeout(value *int64, absent int64) time.Duration {
+	return time.Duration(c.number("timeout", value, absent, 0, maxSeconds)) * time.Second
+}
+
+func (c *checker) retention(value *int64) time.Duration {
+	return time.Duration(c.number("pausedRetentionSeconds", value, 0, minRetention, maxSeconds)) * time.Second
+}
+
+func (c *checker) size(cpus, memory *int64) template.Size {
+	size := template.Size{
+		CPUs:      int(c.number("cpuCount", cpus, 0, 1, template.MaxCPUs)),
+		MemoryMiB: int(c.number("memoryMB", memory, 0, template.MinMemoryMiB, template.MaxMemoryMiB)),
+	}
+	if size.MemoryMiB%2 != 0 {
+		c.fail(invalid("memoryMB must be even, not %d", size.MemoryMiB))
+	}
+	return size
+}
+
+func (c *checker) env(vars map[string]string) map[string]string {
+	for name, value := range vars {
+		switch {
+		case name == "" || strings.ContainsAny(name, "=\x00"):
+			c.fail(invalid("envVars: the name %.100q is empty or holds = or NUL", name))
+		case strings.Contains(value, "\x00"):
+			c.fail(invalid("envVars: the value of %.100s holds NUL", name))
+		case len(name)+1+len(value) > maxVariable:
+			c.fail(invalid("envVars: %.100s is longer than the %d bytes that Linux allows", name, maxVariable))
+		}
+	}
+	return vars
+}
+
+// withMemory refuses a request to leave memory out.
+func (c *checker) withMemory(field string, value *bool) {
+	if value != nil && !*value {
+		c.fail(fault.New(fault.ErrUnsupported, "%s: false is not supported: this node always keeps memory", field))
+	}
+}
+
+// unused refuses a feature that the node lacks, unless the field is absent or
+// holds only the given defaults.
+func (c *checker) unused(field string, raw json.RawMessage, defaults map[string]any) {
+	var value any
+	_ = json.Unmarshal(raw, &value) // an absent field stays nil
+	object, ok := value.(map[string]any)
+	if !ok && !empty(value) {
+		c.fail(fault.New(fault.ErrUnsupported, "%s is not supported by this node", field))
+	}
+	for key, value := range object {
+		if !empty(value) && !reflect.DeepEqual(value, defaults[key]) {
+			c.fail(fault.New(fault.ErrUnsupported, "%s.%.100s is not supported by this node", field, key))
+		}
+	}
+}
+
+func empty(value any) bool {
+	switch v := value.(type) {
+	case []any:
+		return len(v) == 0
+	case map[string]any:
+		return len(v) == 0
+	}
+	return value == nil
+}

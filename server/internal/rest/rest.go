@@ -1,0 +1,155 @@
+// Package rest serves the control plane.
+package rest
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"net/http"
+
+	"github.com/gorilla/mux"
+
+	"aenv/server/api"
+	"aenv/server/internal/fault"
+	"aenv/server/internal/sandbox"
+	"aenv/server/internal/template"
+)
+
+// Service is what the routes work on.
+type Service struct {
+	Sandboxes *sandbox.Manager
+	Templates *template.Catalog
+	APIKey    string
+	Domain    string
+	Log       *slog.Logger
+}
+
+// reply is a successful answer. A nil body sends none.
+type reply struct {
+	status    int
+	body      any
+	nextToken string
+}
+
+var noContent = reply{status: http.StatusNoContent}
+
+type route func(*http.Request) (reply, error)
+
+// Handler returns the routes. All but /health need the API key.
+func (s *Service) Handler() http.Handler {
+	// IDs arrive in one segment with their slashes escaped.
+	router := mux.NewRouter().UseEncodedPath().SkipClean(true)
+	for _, r := range []struct {
+		method, path string
+		serve        route
+	}{
+		{"POST", "/sandboxes", s.createV1},
+		{"POST", "/v2/sandboxes", s.create},
+		{"GET", "/sandboxes", s.listV1},
+		{"GET", "/v2/sandboxes", s.list},
+		{"GET", "/sandboxes/{id}", s.get},
+		{"DELETE", "/sandboxes/{id}", s.delete},
+		{"POST", "/sandboxes/{id}/connect", s.connect},
+		{"POST", "/v2/sandboxes/{id}/connect", s.connect},
+		{"POST", "/sandboxes/{id}/resume", s.resume},
+		{"POST", "/sandboxes/{id}/pause", s.pause},
+		{"POST", "/sandboxes/{id}/timeout", s.setTimeout},
+		{"PUT", "/sandboxes/{id}/paused-retention", s.setRetention},
+		{"POST", "/sandboxes/{id}/fork", s.fork},
+		{"POST", "/sandboxes/{id}/snapshots", s.snapshot},
+		{"GET", "/snapshots", s.listSnapshots},
+		{"GET", "/templates/aliases/{id}", s.templateExists},
+		{"DELETE", "/templates/{id}", s.deleteTemplate},
+	} {
+		router.Handle(r.path, s.handle(r.serve)).Methods(r.method)
+	}
+	router.HandleFunc("/health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) }).Methods("GET")
+	router.NotFoundHandler = s.handle(func(r *http.Request) (reply, error) {
+		// The SDKs would take a 404 for a sandbox or template that is gone.
+		return reply{}, fault.New(fault.ErrUnsupported, "this node has no route %s %.200s", r.Method, r.URL.EscapedPath())
+	})
+	router.MethodNotAllowedHandler = s.handle(func(r *http.Request) (reply, error) {
+		return reply{}, &api.Error{Code: http.StatusMethodNotAllowed, Message: "this route does not take " + r.Method}
+	})
+	return router
+}
+
+func (s *Service) handle(serve route) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r.Body = http.MaxBytesReader(w, r.Body, maxBody)
+		var out reply
+		err := s.authenticate(r)
+		if err == nil {
+			out, err = serve(r)
+		}
+		if err != nil {
+			WriteError(w, s.describe(r, err))
+			return
+		}
+		if out.nextToken != "" {
+			w.Header().Set(api.HeaderNextToken, out.nextToken)
+		}
+		writeJSON(w, out.status, out.body)
+	})
+}
+
+func (s *Service) authenticate(r *http.Request) error {
+	key := r.Header.Get(api.HeaderAPIKey)
+	if key == "" {
+		return &api.Error{Code: http.StatusUnauthorized, Message: "no API key: send it in the X-API-Key header"}
+	}
+	got, want := sha256.Sum256([]byte(key)), sha256.Sum256([]byte(s.APIKey))
+	if subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
+		return &api.Error{Code: http.StatusUnauthorized, Message: "wrong API key"}
+	}
+	return nil
+}
+
+var statuses = []struct {
+	class  error
+	status int
+}{
+	{fault.ErrInvalid, http.StatusBadRequest},
+	{fault.ErrNotFound, http.StatusNotFound},
+	{fault.ErrConflict, http.StatusConflict},
+	{fault.ErrUnsupported, http.StatusNotImplemented},
+	{fault.ErrBusy, http.StatusServiceUnavailable},
+}
+
+// describe gives an error its status, and logs those that are the node's fault.
+func (s *Service) describe(r *http.Request, err error) *api.Error {
+	if described, ok := errors.AsType[*api.Error](err); ok {
+		return described
+	}
+	for _, known := range statuses {
+		if errors.Is(err, known.class) {
+			return &api.Error{Code: known.status, Message: err.Error()}
+		}
+	}
+	if !errors.Is(err, context.Canceled) {
+		s.Log.Error("request failed", "method", r.Method, "path", r.URL.EscapedPath(), "error", err)
+	}
+	return &api.Error{Code: http.StatusInternalServerError, Message: err.Error()}
+}
+
+// WriteError sends an error as JSON.
+func WriteError(w http.ResponseWriter, e *api.Error) {
+	if e.Code == http.StatusServiceUnavailable {
+		w.Header().Set("Retry-After", "1")
+	}
+	writeJSON(w, e.Code, e)
+}
+
+func writeJSON(w http.ResponseWriter, status int, body any) {
+	if body == nil {
+		w.WriteHeader(status)
+		return
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(body) // fails only if the client has left
+}

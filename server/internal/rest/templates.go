@@ -1,0 +1,52 @@
+package rest
+
+import (
+	"net/http"
+
+	"aenv/repo"
+	"aenv/server/api"
+	"aenv/server/internal/template"
+)
+
+func (s *Service) snapshot(r *http.Request) (reply, error) {
+	body, err := decode[api.NewSnapshot](r)
+	c := checker{err}
+	if c.withMemory("memory", body.Memory); c.err != nil {
+		return reply{}, c.err
+	}
+	ref, err := s.Sandboxes.Snapshot(r.Context(), pathID(r), body.Name)
+	return reply{status: http.StatusCreated, body: snapshotOf(ref)}, err
+}
+
+func snapshotOf(ref repo.Ref) api.Snapshot {
+	id := template.SnapshotID(ref.Name)
+	return api.Snapshot{SnapshotID: id, Names: []string{id}}
+}
+
+func (s *Service) listSnapshots(r *http.Request) (reply, error) {
+	query := r.URL.Query()
+	limit, err := parseLimit(query)
+	if err != nil {
+		return reply{}, err
+	}
+	filter := template.SnapshotFilter{SandboxID: query.Get("sandboxID"), Name: query.Get("name"), After: query.Get("nextToken")}
+	refs, more, err := s.Templates.Snapshots(r.Context(), filter, limit)
+	snapshots := make([]api.Snapshot, len(refs))
+	for i, ref := range refs {
+		snapshots[i] = snapshotOf(ref)
+	}
+	out := reply{status: http.StatusOK, body: snapshots}
+	if more {
+		out.nextToken = refs[len(refs)-1].Name
+	}
+	return out, err
+}
+
+func (s *Service) templateExists(r *http.Request) (reply, error) {
+	ref, err := s.Templates.Find(r.Context(), pathID(r))
+	return reply{status: http.StatusOK, body: api.TemplateAlias{TemplateID: ref.Name}}, err
+}
+
+func (s *Service) deleteTemplate(r *http.Request) (reply, error) {
+	return noContent, s.Templates.Delete(r.Context(), pathID(r))
+}

@@ -1,0 +1,149 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"aenv/repo"
+	"aenv/server/internal/fault"
+	"aenv/server/internal/machine"
+	"aenv/server/internal/template"
+)
+
+// pauseRetry is how long a sandbox runs on after its pause on expiry has failed.
+const pauseRetry = 10 * time.Second
+
+// SetTimeout makes a running sandbox expire timeout from now.
+func (m *Manager) SetTimeout(ctx context.Context, id string, timeout time.Duration) error {
+	return m.with(ctx, id, func(s *sandbox, v view) error {
+		if v.State != Running {
+			return fault.New(fault.ErrConflict, "sandbox %s is paused: connect to it to resume it with a new timeout", id)
+		}
+		v.EndAt = time.Now().Add(timeout).UTC()
+		return m.update(s, v)
+	})
+}
+
+// SetRetention sets how long a sandbox is kept after a pause; zero is forever.
+// For one that is paused already it counts from now.
+func (m *Manager) SetRetention(ctx context.Context, id string, retention time.Duration) error {
+	return m.with(ctx, id, func(s *sandbox, v view) error {
+		if v.Retention = retention; v.State == Paused {
+			v.ExpiresAt = after(time.Now(), retention)
+		}
+		return m.update(s, v)
+	})
+}
+
+func (m *Manager) setTimer(s *sandbox, at time.Time) {
+	if s.timer != nil {
+		s.timer.Stop()
+	}
+	if !at.IsZero() {
+		s.timer = time.AfterFunc(time.Until(at), func() { _ = m.inTurn(s.ctx, s, m.expire) })
+	}
+}
+
+// expire looks at the deadline again, now that nobody else can move it.
+func (m *Manager) expire(s *sandbox, v view) error {
+	switch at := v.deadline(); {
+	case at.IsZero() || time.Now().Before(at):
+		m.setTimer(s, at)
+	case v.State == Running && v.AutoPause:
+		v.ExpiresAt = after(time.Now(), m.expiryRetention(v.Record))
+		if err := m.pause(s, v); err != nil {
+			m.opts.Log.Error("cannot pause an expired sandbox, which runs on for now", "sandbox", v.ID, "error", err)
+			m.setTimer(s, time.Now().Add(pauseRetry))
+		}
+	default:
+		m.opts.Log.Info("expired", "sandbox", v.ID)
+		m.destroy(s)
+	}
+	return nil
+}
+
+func (m *Manager) expiryRetention(r Record) time.Duration {
+	return cmp.Or(r.Retention, m.opts.AutoPauseRetention)
+}
+
+// watch removes a sandbox whose VMM exits by itself.
+func (m *Manager) watch(s *sandbox, vm *machine.Machine) {
+	context.AfterFunc(vm.Alive(), func() {
+		_ = m.inTurn(s.ctx, s, func(s *sandbox, v view) error {
+			if v.machine == vm {
+				m.opts.Log.Error("the machine of a sandbox stopped", "sandbox", v.ID, "run", v.Run, "cause", vm.Err())
+				m.destroy(s)
+			}
+			return nil
+		})
+	})
+}
+
+// Delete ends a sandbox in any state, and wins over a transition in progress.
+func (m *Manager) Delete(id string) error {
+	if err := m.enter(); err != nil {
+		return err
+	}
+	defer m.work.Done()
+	s := m.forget(id)
+	if s == nil {
+		return errGone(id)
+	}
+	s.cancel()
+	s.turn <- struct{}{}
+	defer func() { <-s.turn }()
+	m.destroy(s)
+	m.opts.Log.Info("deleted", "sandbox", id)
+	return nil
+}
+
+func (m *Manager) forget(id string) *sandbox {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	s := m.sandboxes[id]
+	delete(m.sandboxes, id)
+	return s
+}
+
+// destroy removes a sandbox whose turn the caller holds. Its committer, if any,
+// drops its capture.
+func (m *Manager) destroy(s *sandbox) {
+	v := *s.now.Load()
+	if v.State == deleted {
+		return
+	}
+	m.forget(v.ID)
+	s.cancel()
+	tombstone := Record{ID: v.ID, State: deleted}
+	m.show(s, view{Record: tombstone})
+	// The record stays as a tombstone until the name is gone. Where even that
+	// cannot be written, a stray name is better than a sandbox that comes back.
+	if !v.Named || m.records.save(tombstone) != nil {
+		if err := m.records.remove(v.ID); err != nil {
+			m.opts.Log.Error("cannot remove a record", "sandbox", v.ID, "error", err)
+		}
+	}
+	if v.machine != nil {
+		v.machine.Stop()
+	}
+	if v.Named {
+		m.unnameLater(s)
+	}
+}
+
+func (m *Manager) unnameLater(s *sandbox) {
+	id := s.now.Load().ID
+	m.background(func() {
+		m.syncRecord(id)
+		s.naming.Lock()
+		defer s.naming.Unlock()
+		m.retry(m.ctx, "removing a name", id, func() error {
+			if err := m.opts.Repo.DeleteName(m.ctx, template.PausedDir+id); err != nil && !errors.Is(err, repo.ErrNotFound) {
+				return err
+			}
+			return m.records.remove(id)
+		})
+	})
+}

@@ -1,0 +1,204 @@
+// Package sandbox owns the life of every sandbox on a node.
+//
+// Each sandbox has one turn. Whoever changes it holds the turn from checking its
+// state to recording the new one, so transitions never interleave. The record is
+// written before anything that it refers to is removed, so the node may be killed
+// at any point.
+package sandbox
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"aenv/repo"
+	"aenv/server/internal/fault"
+	"aenv/server/internal/machine"
+	"aenv/server/internal/template"
+)
+
+// Options are what a Manager works with.
+type Options struct {
+	Host      *machine.Host
+	Templates *template.Catalog
+	Repo      *repo.Repo
+	Dir       string // for the records
+	Log       *slog.Logger
+
+	// AutoPause decides expiry for a sandbox whose creator did not.
+	AutoPause bool
+	// AutoPauseRetention is how long a sandbox paused by expiry is kept; zero is forever.
+	AutoPauseRetention time.Duration
+	// CommitDelay is how long a pause waits for a resume before it is uploaded.
+	CommitDelay time.Duration
+	// GuestTimeout is how long a guest gets to flush its files, or to show that it is well.
+	GuestTimeout time.Duration
+}
+
+// Manager holds the sandboxes. Its methods may run concurrently.
+type Manager struct {
+	opts    Options
+	records recordDir
+
+	ctx    context.Context // ends when Close begins
+	cancel context.CancelFunc
+	work   sync.WaitGroup
+
+	mu        sync.RWMutex
+	sandboxes map[string]*sandbox
+}
+
+type sandbox struct {
+	turn chan struct{}
+	// ctx ends with the sandbox or the Manager.
+	ctx    context.Context
+	cancel context.CancelFunc
+	now    atomic.Pointer[view]
+	// naming orders writes of the sandbox's name in the repository.
+	naming sync.Mutex
+
+	// These belong to the holder of the turn.
+	timer     *time.Timer
+	runs      int                // the highest run number tried
+	supersede context.CancelFunc // tells the committer that its capture is out of date
+}
+
+// view is a sandbox at one moment. It is replaced, never changed.
+type view struct {
+	Record
+	machine *machine.Machine // nil unless it is running
+}
+
+func (m *Manager) newSandbox(r Record) *sandbox {
+	s := &sandbox{turn: make(chan struct{}, 1), runs: r.Run, supersede: func() {}}
+	s.ctx, s.cancel = context.WithCancel(m.ctx)
+	s.now.Store(&view{Record: r})
+	return s
+}
+
+var errClosing = fault.New(fault.ErrBusy, "the node is stopping")
+
+func errGone(id string) error { return fault.New(fault.ErrNotFound, "sandbox %.64q was not found", id) }
+
+// enter counts a piece of work that Close waits for. The caller calls m.work.Done.
+func (m *Manager) enter() error {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if m.ctx.Err() != nil {
+		return errClosing
+	}
+	m.work.Add(1)
+	return nil
+}
+
+// background runs do unless the Manager is closing.
+func (m *Manager) background(do func()) {
+	if m.enter() == nil {
+		go func() {
+			defer m.work.Done()
+			do()
+		}()
+	}
+}
+
+func (m *Manager) find(id string) (*sandbox, error) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if s := m.sandboxes[id]; s != nil {
+		return s, nil
+	}
+	return nil, errGone(id)
+}
+
+func (m *Manager) all() []*sandbox {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return slices.Collect(maps.Values(m.sandboxes))
+}
+
+// with waits for a sandbox's turn, and calls do with the sandbox as it then is.
+func (m *Manager) with(ctx context.Context, id string, do func(*sandbox, view) error) error {
+	s, err := m.find(id)
+	if err != nil {
+		return err
+	}
+	return m.inTurn(ctx, s, do)
+}
+
+func (m *Manager) inTurn(ctx context.Context, s *sandbox, do func(*sandbox, view) error) error {
+	err := m.enter()
+	if err != nil {
+		return err
+	}
+	defer m.work.Done()
+	select {
+	case s.turn <- struct{}{}:
+		defer func() { <-s.turn }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if err = s.ctx.Err(); err == nil {
+		err = do(s, *s.now.Load())
+	}
+	switch {
+	case err == nil || s.ctx.Err() == nil:
+		return err
+	case m.ctx.Err() != nil:
+		return errClosing
+	}
+	return errGone(s.now.Load().ID)
+}
+
+// update records a sandbox's new state, shows it, and sets its timer. The caller
+// holds the turn. After an error nothing has changed.
+func (m *Manager) update(s *sandbox, v view) error {
+	if err := m.records.save(v.Record); err != nil {
+		return err
+	}
+	m.show(s, v)
+	m.background(func() { m.syncRecord(v.ID) })
+	return nil
+}
+
+func (m *Manager) show(s *sandbox, v view) {
+	s.now.Store(&v)
+	m.setTimer(s, v.deadline())
+}
+
+func (m *Manager) syncRecord(id string) {
+	if err := m.records.sync(id); err != nil {
+		m.opts.Log.Error("cannot sync a record", "sandbox", id, "error", err)
+	}
+}
+
+// Get returns a sandbox's record.
+func (m *Manager) Get(id string) (Record, error) {
+	s, err := m.find(id)
+	if err != nil {
+		return Record{}, err
+	}
+	return s.now.Load().Record, nil
+}
+
+// List returns all records, in no order.
+func (m *Manager) List() []Record {
+	all := m.all()
+	records := make([]Record, len(all))
+	for i, s := range all {
+		records[i] = s.now.Load().Record
+	}
+	return records
+}
+
+// Machine returns a sandbox's machine, or nil if it is not running.
+func (m *Manager) Machine(id string) *machine.Machine {
+	s, err := m.find(id)
+	if err != nil {
+		return nil
+	}
+	return s.now.Load().machine
+}

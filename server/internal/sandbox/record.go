@@ -1,0 +1,156 @@
+package sandbox
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"aenv/blockdev/blockd"
+	"aenv/repo"
+)
+
+const recordVersion = 1
+
+// State is where a sandbox is in its life. During a transition it keeps the old one.
+type State string
+
+// The states.
+const (
+	Running State = "running"
+	Paused  State = "paused"
+	deleted State = "deleted" // only its name in the repository is left to remove
+)
+
+// Record is all that the node knows of a sandbox. Its maps never change.
+type Record struct {
+	Version     int               `json:"version"`
+	ID          string            `json:"id"`
+	Template    string            `json:"template"`
+	Metadata    map[string]string `json:"metadata,omitempty"`
+	AccessToken string            `json:"accessToken,omitempty"`
+	Model       repo.Machine      `json:"model"`
+	DiskBytes   int64             `json:"diskBytes"`
+	// AutoPause says whether expiry pauses the sandbox, or deletes it.
+	AutoPause bool `json:"autoPause"`
+	// Retention, if not zero, is how long it is kept after any pause.
+	Retention  time.Duration `json:"retention,omitempty"`
+	NoInternet bool          `json:"noInternet,omitempty"`
+
+	State State `json:"state"`
+	// Run counts starts, and tags the resources of each.
+	Run       int       `json:"run"`
+	StartedAt time.Time `json:"startedAt"`
+	EndAt     time.Time `json:"endAt"`
+	// ExpiresAt is when a paused sandbox is deleted; zero is never.
+	ExpiresAt time.Time `json:"expiresAt,omitzero"`
+	// A paused sandbox is local while it has a Capture, and durable once it has
+	// a Manifest instead.
+	Capture  string      `json:"capture,omitempty"`
+	Manifest repo.Digest `json:"manifest,omitzero"`
+	// Named says that the repository may hold a name for it.
+	Named bool `json:"named,omitempty"`
+	// Parked says that it was paused only because the node stopped.
+	Parked bool `json:"parked,omitempty"`
+}
+
+// Durable reports whether the sandbox is paused and whole in the repository.
+func (r *Record) Durable() bool { return r.State == Paused && r.Capture == "" }
+
+func (r *Record) runName() string { return fmt.Sprintf("%s.%d", r.ID, r.Run) }
+
+func (r *Record) source() blockd.Source {
+	return blockd.Source{Capture: r.Capture, Manifest: r.Manifest}
+}
+
+// deadline is when the sandbox next changes by itself; zero is never.
+func (r *Record) deadline() time.Time {
+	if r.State == Running {
+		return r.EndAt
+	}
+	return r.ExpiresAt
+}
+
+// recordDir holds one JSON file for each sandbox.
+type recordDir string
+
+func (d recordDir) path(id string) string { return filepath.Join(string(d), id+".json") }
+
+// save replaces a record atomically. That outlives the process; sync makes it
+// outlive the machine.
+func (d recordDir) save(r Record) error {
+	r.Version = recordVersion
+	data, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	path := d.path(r.ID)
+	if err := os.WriteFile(path+".new", data, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(path+".new", path)
+}
+
+func (d recordDir) sync(id string) error {
+	for _, path := range []string{d.path(id), string(d)} {
+		f, err := os.Open(path)
+		if err == nil {
+			err = errors.Join(f.Sync(), f.Close())
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d recordDir) remove(id string) error {
+	if err := os.Remove(d.path(id)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// load reads all records. A damaged one is set aside, and a newer one is an error.
+func (d recordDir) load(log *slog.Logger) ([]Record, error) {
+	if err := os.MkdirAll(string(d), 0o700); err != nil {
+		return nil, err
+	}
+	entries, err := os.ReadDir(string(d))
+	if err != nil {
+		return nil, err
+	}
+	var records []Record
+	for _, entry := range entries {
+		path := filepath.Join(string(d), entry.Name())
+		if strings.HasSuffix(path, ".json.new") {
+			_ = os.Remove(path) // half written, and overwritten if it stays
+		}
+		if !strings.HasSuffix(path, ".json") {
+			continue
+		}
+		data, err := os.ReadFile(path)
+		if err != nil {
+			return nil, err
+		}
+		var r Record
+		err = json.Unmarshal(data, &r)
+		switch {
+		case r.Version > recordVersion:
+			return nil, fmt.Errorf("%s was written by a newer release", path)
+		case err != nil || d.path(r.ID) != path:
+			log.Error("a sandbox's record is damaged, and is set aside", "file", path+".damaged", "error", err)
+			if err := os.Rename(path, path+".damaged"); err != nil {
+				return nil, err
+			}
+		default:
+			records = append(records, r)
+		}
+	}
+	return records, nil
+}
