@@ -77,6 +77,7 @@ func checkDocument(path string) error {
 func withTag(manifests []v1.Descriptor, tag string) ([]v1.Descriptor, error) {
 	var names []string
 	var exact, suffixed []v1.Descriptor
+	named := map[v1.Hash]bool{}
 	for _, d := range manifests {
 		for _, key := range nameAnnotations {
 			if name := d.Annotations[key]; name != "" && name == tag {
@@ -86,13 +87,13 @@ func withTag(manifests []v1.Descriptor, tag string) ([]v1.Descriptor, error) {
 			}
 		}
 		if name := d.Annotations[nameAnnotations[0]]; name != "" {
-			names = append(names, name)
+			names, named[d.Digest] = append(names, name), true
 		}
 	}
 	slices.Sort(names)
 	names = slices.Compact(names)
 	switch {
-	case tag == "" && len(names) > 1:
+	case tag == "" && len(names) > 1 && len(named) > 1:
 		return nil, fmt.Errorf("the layout has several tags, %q: choose one with oci:DIR:TAG", names)
 	case tag == "":
 		return manifests, nil

@@ -67,12 +67,12 @@ func (im *importer) layerEntries(image v1.Image, d v1.Descriptor, diffID v1.Hash
 func (im *importer) convert(blob io.Reader, d v1.Descriptor, diffID v1.Hash, budget *tree.Budget) ([]tree.Entry, error) {
 	blobHash, plainHash := sha256.New(), sha256.New()
 	stored := io.TeeReader(im.watch(io.LimitReader(blob, d.Size+1)), blobHash)
-	plain, err := decompress(im.ctx, stored)
+	plain, err := decompress(stored)
 	if err != nil {
 		return nil, err
 	}
 	defer plain.Close()
-	entries, err := tree.ReadTar(io.TeeReader(plain, plainHash), tree.Verified, im.w, budget)
+	entries, err := tree.ReadTar(im.ctx, io.TeeReader(plain, plainHash), tree.Verified, im.w, budget)
 	if err != nil {
 		return nil, err
 	}

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"bytes"
 	"compress/bzip2"
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -69,13 +68,13 @@ func isTarHeader(head []byte) bool {
 }
 
 // decompress returns the plain bytes of a stream, whatever it is labelled as.
-func decompress(ctx context.Context, r io.Reader) (io.ReadCloser, error) {
+func decompress(r io.Reader) (io.ReadCloser, error) {
 	in := bufio.NewReaderSize(r, readBuffer)
 	head, err := in.Peek(sniffBytes)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
-	d := &decompressor{ctx: ctx, format: sniff(head)}
+	d := &decompressor{format: sniff(head)}
 	switch d.format {
 	case formatGzip:
 		d.r, err = gzip.NewReader(in)
@@ -91,18 +90,13 @@ func decompress(ctx context.Context, r io.Reader) (io.ReadCloser, error) {
 	return d, d.explain(err)
 }
 
-// decompressor names its format in errors. It watches the context itself, as a
-// few bytes of input can give output for a long time.
+// decompressor names its format in errors.
 type decompressor struct {
-	ctx    context.Context
 	format format
 	r      io.Reader
 }
 
 func (d *decompressor) Read(p []byte) (int, error) {
-	if err := d.ctx.Err(); err != nil {
-		return 0, err
-	}
 	n, err := d.r.Read(p)
 	if errors.Is(err, io.EOF) {
 		return n, io.EOF

@@ -20,12 +20,12 @@ func (im *importer) fromTar(file string) (*repo.Manifest, error) {
 	if err != nil {
 		return nil, err
 	}
-	plain, err := decompress(im.ctx, im.watch(f))
+	plain, err := decompress(im.watch(f))
 	if err != nil {
 		return nil, err
 	}
 	defer plain.Close()
-	entries, err := tree.ReadTar(plain, tree.Marked, im.w, &t.Budget)
+	entries, err := tree.ReadTar(im.ctx, plain, tree.Marked, im.w, &t.Budget)
 	if err != nil {
 		return nil, err
 	}

@@ -60,6 +60,7 @@ func Build(ctx context.Context, root *tree.Inode, size int64, store tree.Putter)
 		size = p.defaultSize()
 	}
 	b := &builder{plan: p, geometry: newGeometry(size, len(nodes), p.inodeArena), store: store}
+	b.extents = make([]repo.Extent, 0, p.dataChunks+p.dataChunks/8)
 	if err := b.place(); err != nil {
 		return Volume{}, err
 	}

@@ -32,6 +32,7 @@ type plan struct {
 	nodes       []*node
 	segments    []*segment
 	blockClaims []*claim
+	dataChunks  int
 
 	// Segments are scattered over an arena at the start of the volume, so that
 	// the rest stays free in one piece.
@@ -66,6 +67,7 @@ func (p *plan) addSegment(nodes []*node) {
 	s := &segment{nodes: nodes, inodes: claim{key: key}, blocks: claim{key: key}}
 	for _, n := range nodes {
 		meta, data := n.segmentBlocks()
+		p.dataChunks += len(n.Data)
 		s.metaBlocks += meta
 		s.blocks.n += meta + data
 		n.segment = uint32(len(p.segments))

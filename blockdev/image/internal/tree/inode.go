@@ -14,7 +14,7 @@ import (
 const (
 	MaxBytes      = 1 << 40  // unpacked bytes, counting the holes of sparse files
 	MaxInodes     = 1 << 23  // entries, and directories that entries imply
-	MaxMetadata   = 2 << 30  // bytes of paths, link targets and extended attributes
+	MaxMetadata   = 2 << 30  // bytes of paths, extended attributes, and link targets each time they are followed
 	MaxPath       = 4095     // bytes in a path or link target
 	MaxName       = 255      // bytes in one component of a path
 	MaxDepth      = 1024     // components in a path, after following symlinks
@@ -81,14 +81,17 @@ func (b *Budget) admit(e Entry) error {
 		return errTooLarge
 	}
 	b.bytes += e.Size
-	b.metadata += int64(len(e.Path) + len(e.Target) + e.xattrBytes() + 32*len(e.Xattrs))
-	if b.metadata > MaxMetadata {
-		return fmt.Errorf("paths, link targets and extended attributes exceed the limit of %d GiB", MaxMetadata>>30)
-	}
-	return b.addInode()
+	return errors.Join(b.addInode(), b.addMetadata(len(e.Path)+len(e.Target)+e.xattrBytes()+32*len(e.Xattrs)))
 }
 
 var errTooLarge = fmt.Errorf("unpacked size exceeds the limit of %d GiB", MaxBytes>>30)
+
+func (b *Budget) addMetadata(n int) error {
+	if b.metadata += int64(n); b.metadata > MaxMetadata {
+		return fmt.Errorf("paths, link targets and extended attributes exceed the limit of %d GiB", MaxMetadata>>30)
+	}
+	return nil
+}
 
 func (b *Budget) addInode() error {
 	if b.inodes++; b.inodes > MaxInodes {

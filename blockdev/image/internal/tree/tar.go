@@ -3,6 +3,7 @@ package tree
 import (
 	"archive/tar"
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -43,12 +44,14 @@ var tarTypes = map[byte]Type{
 
 // ReadTar reads an uncompressed tar to the end of the stream, stores the
 // contents of its files and returns its entries in order.
-func ReadTar(r io.Reader, ending Ending, store Putter, budget *Budget) ([]Entry, error) {
+func ReadTar(ctx context.Context, r io.Reader, ending Ending, store Putter, budget *Budget) ([]Entry, error) {
 	in := &tarStream{r: r}
 	t := tarReader{tar: tar.NewReader(in), store: store, budget: budget, buf: make([]byte, repo.MaxChunk)}
 	for {
 		h, err := t.tar.Next()
 		switch {
+		case ctx.Err() != nil:
+			return nil, ctx.Err()
 		case errors.Is(err, io.EOF):
 			if err := in.finish(ending, t.buf); err != nil {
 				return nil, fmt.Errorf("%s: %w", t.position(), err)
@@ -59,7 +62,7 @@ func ReadTar(r io.Reader, ending Ending, store Putter, budget *Budget) ([]Entry,
 		case h.Typeflag == tar.TypeXGlobalHeader || h.Typeflag == 'V': // GNU volume label
 			continue
 		}
-		if err := t.add(h); err != nil {
+		if err := t.add(ctx, h); err != nil {
 			return nil, entryError(cleanPath(h.Name), describe(err))
 		}
 	}
@@ -90,7 +93,7 @@ func describe(err error) error {
 	return err
 }
 
-func (t *tarReader) add(h *tar.Header) error {
+func (t *tarReader) add(ctx context.Context, h *tar.Header) error {
 	n, err := newInode(h)
 	if err != nil {
 		return err
@@ -100,6 +103,9 @@ func (t *tarReader) add(h *tar.Header) error {
 		return err
 	}
 	for off := int64(0); off < n.Size; off += repo.MaxChunk {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
 		data := t.buf[:min(repo.MaxChunk, n.Size-off)]
 		if _, err := io.ReadFull(t.tar, data); err != nil {
 			return err

@@ -141,6 +141,9 @@ func (t *Tree) resolve(p string, create bool) (*Inode, error) {
 			if followed++; followed > MaxSymlinks {
 				return nil, fmt.Errorf("symlink loop at %q, or more than the limit of %d symlinks", name, MaxSymlinks)
 			}
+			if err := t.Budget.addMetadata(len(n.Target)); err != nil {
+				return nil, err
+			}
 			if n.Target[0] == '/' {
 				dirs = dirs[:1]
 			}
