@@ -47,8 +47,10 @@ func TestConformance(t *testing.T) {
 	require.Equal(t, before, checksum(t, s.template.memory), "a VM changed its memory file")
 }
 
-// startCounter leaves a process that counts in its memory, and turns write-back off.
+// startCounter leaves a process that counts in its memory, and turns write-back
+// off: both the periodic kind and that of a disk with no share of the dirty limit.
 const startCounter = `echo 0 >/proc/sys/vm/dirty_writeback_centisecs
+echo 90 >/sys/block/vda/bdi/min_ratio
 exec 3<> <(:) 4<> <(:)
 while read -r <&3; do echo $((++n)) >&4; done &>/dev/null &
 echo $! >/run/counter`
