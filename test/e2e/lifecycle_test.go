@@ -1,0 +1,250 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"aenv/server/api"
+)
+
+func status(err error) int {
+	if failure, ok := errors.AsType[*api.Error](err); ok {
+		return failure.Code
+	}
+	return 0
+}
+
+func (b *box) gone() bool {
+	_, err := b.node.Get(b.t.Context(), b.SandboxID)
+	return status(err) == http.StatusNotFound
+}
+
+func (b *box) expireNow() {
+	b.t.Helper()
+	require.NoError(b.t, b.node.SetTimeout(b.t.Context(), b.SandboxID, 0))
+}
+
+// vmms returns the IDs of the sandbox's VMM processes.
+func (b *box) vmms() (pids []int) {
+	for pid, command := range b.node.processes() {
+		if strings.Contains(command, b.SandboxID) {
+			id, err := strconv.Atoi(pid)
+			require.NoError(b.t, err)
+			pids = append(pids, id)
+		}
+	}
+	return pids
+}
+
+// awaitEmpty waits until the node holds nothing of any sandbox.
+func (n *node) awaitEmpty(t *testing.T) {
+	t.Helper()
+	await(t, "the node to free everything", func() bool {
+		records, _ := os.ReadDir(n.path("sandboxes"))
+		runs, _ := os.ReadDir(n.path("run", "vms"))
+		return len(records)+len(runs) == 0 && treeBytes(n.path("staging")) < 4096 && len(n.processes()) == 1
+	})
+}
+
+func TestExpiryByDefault(t *testing.T) {
+	n := sharedNode(t)
+	unsaid := n.create(t, "base")
+	unsaid.startCounter()
+	unsaid.expireNow()
+	await(t, "a pause on expiry", func() bool { return unsaid.info().State == "paused" })
+	require.WithinDuration(t, time.Now().Add(7*24*time.Hour), *unsaid.info().ExpiresAt, time.Hour)
+	unsaid.resume()
+	require.Equal(t, "1", unsaid.run(count))
+	require.Nil(t, unsaid.info().ExpiresAt)
+	require.Equal(t, "pause", unsaid.info().Lifecycle.OnTimeout)
+
+	doomed := n.createWith(t, api.NewSandbox{TemplateID: "base", Timeout: new(int64(0)), AutoPause: new(false)})
+	await(t, "a deletion on expiry", func() bool { return doomed.gone() && len(doomed.vmms()) == 0 })
+}
+
+func TestExpirySettings(t *testing.T) {
+	n := siblingNode(t, "[sandbox]\nauto_pause = false\nauto_pause_retention = '2s'")
+	kept := n.create(t, "base")
+	require.NoError(t, n.SetTimeout(t.Context(), kept.SandboxID, 60))
+	_, err := n.Connect(t.Context(), kept.SandboxID, api.Connect{Timeout: new(int64(1))})
+	require.NoError(t, err)
+	require.Greater(t, kept.info().EndAt.Sub(kept.info().StartedAt), 59*time.Second, "connect must never shorten a life")
+	kept.pause()
+
+	unsaid := n.create(t, "base")
+	require.Equal(t, "kill", unsaid.info().Lifecycle.OnTimeout)
+	unsaid.expireNow()
+	await(t, "a deletion on expiry", unsaid.gone)
+	require.NotContains(t, n.logs(), "paused sandbox="+unsaid.SandboxID)
+
+	paused := n.createWith(t, api.NewSandbox{TemplateID: "base", Timeout: new(int64(0)), AutoPause: new(true)})
+	await(t, "the end of the retention", paused.gone)
+	require.Contains(t, n.logs(), "paused sandbox="+paused.SandboxID)
+
+	require.Equal(t, "paused", kept.info().State, "a pause on request outlasts the retention")
+	require.Nil(t, kept.info().ExpiresAt)
+	kept.awaitDurable()
+	require.NoError(t, n.Delete(t.Context(), kept.SandboxID))
+	n.awaitEmpty(t)
+	names := n.aenvRepo(t, "ls", "sandboxes/")
+	require.NotContains(t, names, kept.SandboxID)
+	require.NotContains(t, names, paused.SandboxID)
+}
+
+func TestRestart(t *testing.T) {
+	n := siblingNode(t, "[storage]\ncommit_delay = '1h'")
+	running, paused := n.create(t, "base"), n.create(t, "base")
+	running.startCounter()
+	paused.startCounter()
+	paused.pause()
+	key, vmm := n.process.APIKey(), running.vmms()
+	require.Regexp(t, "^e2b_[0-9a-f]{40}$", key)
+	require.Len(t, vmm, 1)
+
+	n.process.Kill()
+	n.start(t)
+	require.Equal(t, key, n.process.APIKey())
+	require.Equal(t, vmm, running.vmms(), "a killed node leaves its sandboxes running")
+	require.Equal(t, "1", running.run(count))
+	require.Equal(t, api.Local, paused.info().Durability)
+
+	n.stop(t)
+	require.Empty(t, n.processes())
+	require.NoError(t, os.WriteFile(n.path("config.toml"), nil, 0o600))
+	n.start(t)
+	require.Equal(t, "running", running.info().State)
+	require.Equal(t, "2", running.run(count))
+	paused.awaitDurable()
+
+	// A durable sandbox needs only its record and the repository.
+	require.NoError(t, n.Delete(t.Context(), running.SandboxID))
+	n.stop(t)
+	require.NoError(t, errors.Join(os.RemoveAll(n.path("staging")), os.RemoveAll(n.path("cache"))))
+	n.start(t)
+	require.Equal(t, "paused", paused.info().State)
+	paused.resume()
+	require.Equal(t, "1", paused.run(count))
+}
+
+func TestKilledDuringCommit(t *testing.T) {
+	n := siblingNode(t, "[storage]\ncommit_delay = '0s'")
+	b := n.create(t, "base")
+	b.startCounter()
+	b.pause()
+	b.awaitDurable()
+	b.resume()
+	sum := b.run("head -c 96M /dev/urandom >/dev/shm/big; tail -c 1M /dev/shm/big | md5sum")
+	before := treeBytes(filepath.Join(n.repo(), "packs"))
+	b.pause()
+	await(t, "the commit's first pack", func() bool { return treeBytes(filepath.Join(n.repo(), "packs")) > before })
+	for pid := range n.processes() { // only the block server is left
+		id, err := strconv.Atoi(pid)
+		require.NoError(t, err)
+		require.NoError(t, syscall.Kill(id, syscall.SIGKILL))
+	}
+	n.process.Kill()
+	n.aenvRepo(t, "verify", "sandboxes/"+b.SandboxID)
+
+	n.start(t)
+	b.awaitDurable()
+	b.resume()
+	require.Equal(t, "1\n"+sum, b.run(count+"; tail -c 1M /dev/shm/big | md5sum"))
+}
+
+func TestRaces(t *testing.T) {
+	n := siblingNode(t, "")
+	b := n.create(t, "base")
+	b.startCounter()
+	// together makes the calls at once, and returns the status of each failure.
+	together := func(calls ...func(context.Context) error) []int {
+		statuses := make([]int, len(calls))
+		var running sync.WaitGroup
+		for i, call := range calls {
+			running.Go(func() {
+				if err := call(t.Context()); err != nil {
+					statuses[i] = max(status(err), 1)
+				}
+			})
+		}
+		running.Wait()
+		return statuses
+	}
+	pause := func(ctx context.Context) error { return n.Pause(ctx, b.SandboxID) }
+	remove := func(ctx context.Context) error { return n.Delete(ctx, b.SandboxID) }
+	connect := func(ctx context.Context) error {
+		_, err := n.Connect(ctx, b.SandboxID, api.Connect{Timeout: anHour})
+		return err
+	}
+	require.ElementsMatch(t, []int{0, 409, 409, 409}, together(pause, pause, pause, pause))
+	require.Empty(t, b.vmms(), "pause answers once the VMM is gone")
+	require.Equal(t, []int{0, 0, 0, 0}, together(connect, connect, connect, connect))
+	require.Len(t, b.vmms(), 1)
+	require.Equal(t, "1", b.run(count))
+
+	statuses := together(pause, connect, remove, pause, connect)
+	require.Zero(t, statuses[2], "delete wins")
+	require.Subset(t, []int{0, 404, 409}, statuses)
+	require.True(t, b.gone())
+	n.awaitEmpty(t)
+	require.NotContains(t, n.aenvRepo(t, "ls", "sandboxes/"), b.SandboxID)
+
+	// A client that leaves during a create leaves no sandbox.
+	ctx, leave := context.WithCancel(t.Context())
+	left := make(chan api.Sandbox)
+	go func() {
+		sandbox, _ := n.Create(ctx, api.NewSandbox{TemplateID: "base"})
+		left <- sandbox
+	}()
+	await(t, "the run to begin", func() bool {
+		runs, _ := os.ReadDir(n.path("run", "vms"))
+		return len(runs) > 0
+	})
+	leave()
+	if won := <-left; won.SandboxID != "" {
+		require.NoError(t, n.Delete(t.Context(), won.SandboxID))
+	}
+	n.awaitEmpty(t)
+}
+
+func TestFailedPauseLeavesTheSandboxRunning(t *testing.T) {
+	n := siblingNode(t, "")
+	b := n.create(t, "base")
+	b.startCounter()
+	require.Equal(t, "1", b.run("echo early >/dev/shm/early; "+count))
+
+	// The capture is taken and sealed, but the record cannot be written.
+	obstacle := n.path("sandboxes", b.SandboxID+".json.new")
+	require.NoError(t, os.Mkdir(obstacle, 0o700))
+	err := n.Pause(t.Context(), b.SandboxID)
+	require.Equal(t, http.StatusInternalServerError, status(err))
+	require.ErrorContains(t, err, "is a directory")
+	require.Equal(t, "2", b.run(count))
+
+	require.NoError(t, os.Remove(obstacle))
+	b.pause()
+	require.NoError(t, os.Mkdir(obstacle, 0o700))
+	_, err = n.Connect(t.Context(), b.SandboxID, api.Connect{})
+	require.Equal(t, http.StatusInternalServerError, status(err))
+	require.Equal(t, "paused", b.info().State, "a failed resume leaves it paused")
+	require.NoError(t, os.Remove(obstacle))
+	b.resume()
+	require.Equal(t, "3\nearly", b.run(count+"; cat /dev/shm/early"))
+}
+
+func TestDeadMachineIsNotListed(t *testing.T) {
+	b := sharedNode(t).create(t, "base")
+	_, _ = b.node.Run(t.Context(), b.Sandbox, "sudo sh -c 'echo c >/proc/sysrq-trigger'")
+	await(t, "the sandbox to go", b.gone)
+	require.Regexp(t, b.SandboxID+".*sysrq triggered crash", b.node.logs())
+}
