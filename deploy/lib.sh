@@ -29,7 +29,7 @@ elevate() {
   command -v sudo >/dev/null || die "root is needed $1, and sudo is not installed"
   say "using sudo $1"
   local names
-  names=$(compgen -e | grep -E '^(AENV_|E2B_|LAB_)|^(https?|no)_proxy$' | paste -sd,)
+  names=$(compgen -e | grep -E '^(AENV_|AWS_|E2B_|LAB_)|^(https?|no)_proxy$' | paste -sd,)
   ELEVATE=(sudo "--preserve-env=$names" env "PATH=$PATH")
 }
 

@@ -49,6 +49,12 @@ need_go_tool() {
   ensure "$TOOLS/${path##*/}" "$1 $(go env GOVERSION)" install_go_tool "$1"
 }
 
+# need_s3 sets AENV_TEST_S3 to the S3 server of the tests and benchmarks.
+need_s3() {
+  need_go_tool github.com/versity/versitygw/cmd/versitygw@v1.8.0
+  export AENV_TEST_S3=$TOOLS/versitygw
+}
+
 build_venv() {
   local python=python3
   [[ $(distro) != "ubuntu 22.04" ]] || python=python3.11 # the oldest that the SDK supports

@@ -132,6 +132,11 @@ func openNode(ctx context.Context, h home, options Options) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
+	if how, err := r.Probe(ctx); err != nil {
+		return nil, err
+	} else if how != "" {
+		options.Log.Info("probed the repository", "repo", r.String(), "conditional_writes", how)
+	}
 	host, err := openHost(ctx, h, options)
 	if err != nil {
 		return nil, err

@@ -12,8 +12,8 @@ import (
 func (a *app) initCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "init REPO",
-		Short:   "Create a repository in a new or empty directory",
-		Example: "  aenv-repo init /srv/repo",
+		Short:   "Create a repository in a new or empty directory, or in a bucket",
+		Example: "  aenv-repo init /srv/repo\n  aenv-repo init 's3://bucket/prefix?region=us-east-1'",
 		Args:    arguments,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			r, err := location.Init(cmd.Context(), args[0])
@@ -24,7 +24,14 @@ func (a *app) initCommand() *cobra.Command {
 				return explain(err)
 			}
 			result := map[string]any{"repository": r.String(), "id": r.ID(), "format": repo.Format}
-			return explain(a.result(result, "Created repository %s", r))
+			how, err := r.Probe(cmd.Context())
+			if err != nil {
+				return explain(err)
+			} else if how != "" {
+				result["conditionalWrites"] = how
+				how = " (conditional writes: " + how + ")"
+			}
+			return explain(a.result(result, "Created repository %s%s", r, how))
 		},
 	}
 }

@@ -5,6 +5,7 @@
 . "$(dirname "$0")/steps.sh"
 
 need_node
+need_s3
 bench=(bin/aenv-bench sandbox --kernel "$AENV_KERNEL" --base "$AENV_BASE")
 if [[ $1 == firecracker ]]; then
   need_firecracker

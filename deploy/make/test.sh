@@ -9,6 +9,7 @@ unset AENV_KERNEL AENV_BASE
 need_packages "${NODE_PACKAGES[@]}" acl attr cpio git lz4 procps xz-utils zstd
 need_node
 need_python
+[[ $1 == firecracker ]] || need_s3
 need_go_tool gotest.tools/gotestsum@v1.13.0
 go mod download
 
@@ -35,7 +36,7 @@ else
 fi
 
 # The node settings of the caller's shell must not reach the tests' nodes.
-unset "${!E2B_@}" AENV_HOME AENV_LISTEN AENV_API_KEY AENV_REPO AENV_KERNEL AENV_BASE
+unset "${!E2B_@}" "${!AWS_@}" AENV_HOME AENV_LISTEN AENV_API_KEY AENV_REPO AENV_KERNEL AENV_BASE
 
 # gotestsum ends by listing every skipped test with its reason.
 exec "${runner[@]}" env CGO_ENABLED=0 GOFLAGS='-mod=readonly -buildvcs=false' GOPROXY=off \

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package osstest
+
+import "syscall"
+
+func dieWithParent(*syscall.SysProcAttr) {}

@@ -1,0 +1,79 @@
+package oss
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"time"
+
+	"aenv/repo/store"
+)
+
+const (
+	firstBackoff = 25 * time.Millisecond
+	maxBackoff   = 5 * time.Second
+)
+
+// final marks an error that another attempt cannot mend.
+type final struct{ error }
+
+func (e final) Unwrap() error { return e.error }
+
+// do calls attempt until it succeeds, fails for good or has been tried enough.
+func (s *Store) do(ctx context.Context, verb, key string, attempt func() error) error {
+	for n, backoff := 1, firstBackoff; ctx.Err() == nil; n, backoff = n+1, min(2*backoff, maxBackoff) {
+		err := s.findCredentials(ctx)
+		if err == nil {
+			err = attempt()
+		}
+		switch {
+		case err == nil:
+			return nil
+		case ctx.Err() != nil:
+			continue
+		case !temporary(err) || s.attempts == 1:
+			return s.failed(verb, key, s.explain(ctx, err))
+		case n == s.attempts:
+			return s.failed(verb, key, fmt.Errorf("gave up after %d attempts: %w", n, s.explain(ctx, err)))
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(backoff/2 + rand.N(backoff/2)):
+		}
+	}
+	return s.failed(verb, key, ctx.Err())
+}
+
+func (s *Store) failed(verb, key string, err error) error {
+	if key == "" {
+		return fmt.Errorf("%s %s: %w", verb, s, err)
+	}
+	return fmt.Errorf("%s %s in %s: %w", verb, key, s, err)
+}
+
+// temporary is true of any broken exchange, and of answers that ask for another.
+func temporary(err error) bool {
+	_, isFinal := errors.AsType[final](err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
+	dns, isDNS := errors.AsType[*net.DNSError](err)
+	if isFinal || untrusted || notTLS || isDNS && dns.IsNotFound || errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrExists) {
+		return false
+	}
+	r := replyOf(err)
+	switch r.code {
+	case "RequestTimeout", "IncompleteBody", "XAmzContentSHA256Mismatch", "SlowDown":
+		return true
+	}
+	switch r.status {
+	case http.StatusRequestTimeout, http.StatusConflict, http.StatusTooManyRequests:
+		return true
+	case http.StatusNotImplemented, http.StatusInsufficientStorage:
+		return false
+	}
+	return r.status < http.StatusMultipleChoices || r.status >= http.StatusInternalServerError
+}
