@@ -17,6 +17,17 @@ const exportBatch = 2 << 20
 // skips zeros, so w must read as zeros already, and the caller sets its length.
 // If progress is not nil it is told, one call at a time, the bytes written so far.
 func (s *Stack) Export(ctx context.Context, w io.WriterAt, progress func(bytes int64)) error {
+	if s.remote != nil {
+		return s.exportWithRemote(ctx, w, progress)
+	}
+	err := s.export(ctx, w, progress)
+	if missing(err) && s.reloadPlacements(ctx) == nil {
+		return s.export(ctx, w, progress) // the chunks may have moved to other packs
+	}
+	return err
+}
+
+func (s *Stack) export(ctx context.Context, w io.WriterAt, progress func(bytes int64)) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(min(2*runtime.GOMAXPROCS(0), requests))
 	meter := meter{report: progress}

@@ -23,6 +23,8 @@ const (
 	RootVolume   = "rootfs"
 	MemoryVolume = "memory"
 	StateVolume  = "state" // the VMM's device state
+	// WorkingSetVolume says what to prefetch. It is no device, and may be ignored.
+	WorkingSetVolume = "workingset"
 )
 
 // Manifest describes a snapshot: an image, a template, or a paused sandbox.
@@ -43,6 +45,8 @@ type Volume struct {
 	Name   string   `json:"name"`
 	Size   int64    `json:"size"`
 	Layers []Digest `json:"layers,omitempty"` // lowest first
+	// Remote layers lie below Layers, lowest first.
+	Remote []RemoteLayer `json:"remote,omitempty"`
 }
 
 // Image is the environment that an image asks for.
@@ -112,6 +116,9 @@ func (m *Manifest) check() error {
 			return fmt.Errorf("volume %s has %d bytes, and the limit is 16 TiB", v.Name, v.Size)
 		case len(v.Layers) > maxLayers:
 			return fmt.Errorf("volume %s has %d layers, and the limit is %d", v.Name, len(v.Layers), maxLayers)
+		}
+		if err := checkRemote(v); err != nil {
+			return err
 		}
 		seen[v.Name] = true
 	}

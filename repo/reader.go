@@ -18,6 +18,7 @@ const (
 type Reader struct {
 	repo   *Repo
 	src    ChunkSource
+	remote RemoteOpener
 	layers *lru.Cache[Digest, *placed]
 	pages  *lru.Cache[pageKey, *page]
 }
@@ -38,8 +39,12 @@ func (r *Repo) NewReader(src ChunkSource) *Reader {
 }
 
 // Volume opens a volume. It reads each layer's root; pages and data follow on demand.
+// It refuses a volume with remote layers unless the Reader comes from WithRemote.
 func (rd *Reader) Volume(ctx context.Context, v Volume) (*Stack, error) {
 	s := &Stack{reader: rd, size: v.Size, layers: make([]*placed, len(v.Layers))}
+	if err := s.openRemote(ctx, v); err != nil {
+		return nil, err
+	}
 	var missing []int
 	for i, d := range v.Layers {
 		if s.layers[i], _ = rd.layers.Get(d); s.layers[i] == nil {
@@ -52,15 +57,20 @@ func (rd *Reader) Volume(ctx context.Context, v Volume) (*Stack, error) {
 		if err != nil {
 			return err
 		}
-		s.layers[i] = new(placed)
-		s.layers[i].Store(l)
-		rd.layers.Add(l.digest, s.layers[i])
+		s.layers[i] = rd.remember(l)
 		return nil
 	})
 	if err != nil {
 		return nil, err
 	}
 	return s, nil
+}
+
+func (rd *Reader) remember(l *layer) *placed {
+	p := new(placed)
+	p.Store(l)
+	rd.layers.Add(l.digest, p)
+	return p
 }
 
 func (rd *Reader) page(ctx context.Context, l *layer, n int) (*page, error) {

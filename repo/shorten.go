@@ -15,7 +15,7 @@ func (w *Writer) Shorten(v Volume) (Volume, error) {
 	if err := w.Flush(); err != nil {
 		return Volume{}, err
 	}
-	s, err := w.repo.NewReader(w.repo).Volume(w.ctx, v)
+	s, err := w.Open(Volume{Size: v.Size, Layers: v.Layers})
 	if err != nil {
 		return Volume{}, err
 	}

@@ -12,19 +12,29 @@ type Stack struct {
 	reader *Reader
 	size   int64
 	layers []*placed
+	remote RemoteStack // nil unless the volume has remote layers
 }
 
 // Size is the volume's length in bytes.
 func (s *Stack) Size() int64 { return s.size }
 
-// ReadAt fills all of p with verified bytes, or fails.
+// ReadAt fills all of p with verified bytes, or fails. Those of remote layers are
+// not verified.
 func (s *Stack) ReadAt(ctx context.Context, p []byte, off int64) error {
 	if off < 0 || off > s.size-int64(len(p)) {
 		return errorf(ErrInvalid, "cannot read %d bytes at %d from a volume of %d", len(p), off, s.size)
 	}
 	err := s.readAt(ctx, p, off)
-	if errors.Is(err, ErrCorrupt) && s.reloadPlacements(ctx) == nil {
-		return s.readAt(ctx, p, off) // the chunks may have moved to other packs
+	if errors.Is(err, ErrCorrupt) {
+		// The chunks may have moved to other packs, which a failing store cannot tell.
+		if failed := s.reloadPlacements(ctx); failed == nil {
+			err = s.readAt(ctx, p, off)
+		} else if !errors.Is(failed, ErrCorrupt) {
+			err = failed
+		}
+	}
+	if err == nil && s.remote != nil {
+		return s.readRemote(ctx, p, off)
 	}
 	return err
 }
@@ -80,7 +90,8 @@ func (s *Stack) reloadPlacements(ctx context.Context) error {
 }
 
 // Extents yields what is visible in a range, in order and clipped to it. Zero
-// extents are included, and ranges that no layer maps are left out.
+// extents are included, and ranges that no layer maps are left out, as are those
+// of remote layers.
 func (s *Stack) Extents(ctx context.Context, off, length int64) iter.Seq2[Extent, error] {
 	return func(yield func(Extent, error) bool) {
 		off = max(off, 0)

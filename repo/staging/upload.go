@@ -37,12 +37,19 @@ func (a *Area) upload(ctx context.Context, uploads []*upload) error {
 			return fmt.Errorf("commit volume %s: %w", u.volume.Name, err)
 		}
 	}
-	return w.Flush()
+	if err := w.Flush(); err != nil {
+		return err
+	}
+	var roots repo.Roots
+	for _, u := range uploads {
+		roots.Layers = append(roots.Layers, u.volume.Layers[len(u.volume.Layers)-1])
+	}
+	return a.pins.Hold(ctx, roots)
 }
 
 func (u *upload) write(ctx context.Context, w *repo.Writer, pace *pacer) error {
 	layer := w.NewLayer()
-	layer.Bottom = len(u.volume.Layers) == 0
+	layer.Bottom = len(u.volume.Layers) == 0 && len(u.volume.Remote) == 0
 	buf := make([]byte, window)
 	var pieces []Piece
 	for off := u.next(0); off < u.volume.Size; off = u.next(off) {
