@@ -70,7 +70,7 @@ func (s *Store) diagnose(r reply) string {
 	switch r.code {
 	case "NoSuchBucket":
 		return fmt.Sprintf("the bucket %s does not exist", s.bucket)
-	case "InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "ExpiredToken":
+	case "InvalidAccessKeyId", "XAdminUserNotFound", "SignatureDoesNotMatch", "InvalidToken", "ExpiredToken":
 		return "wrong or expired credentials"
 	case "AuthorizationHeaderMalformed", "PermanentRedirect", "IllegalLocationConstraintException", "InvalidRegion":
 		return fmt.Sprintf("wrong region %s, or wrong endpoint", s.region)

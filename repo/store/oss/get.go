@@ -6,6 +6,7 @@ import (
 	"io"
 	"math"
 	"net/http"
+	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
@@ -88,7 +89,10 @@ func (s span) within(size int64) (start, n int64) {
 func (s span) checkReply(status int, contentRange string, bodyLength int64) (int64, error) {
 	first, last, size := int64(0), bodyLength-1, bodyLength
 	valid := status == http.StatusOK && size >= 0
-	if contentRange != "" && bodyLength != 0 {
+	// Some services give an empty object a range that ends before it starts.
+	if strings.HasSuffix(contentRange, "/0") {
+		valid = bodyLength == 0
+	} else if contentRange != "" {
 		_, err := fmt.Sscanf(contentRange, "bytes %d-%d/%d", &first, &last, &size)
 		valid = err == nil && (status == http.StatusOK || status == http.StatusPartialContent) && first <= last && last < size
 	}

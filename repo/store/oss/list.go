@@ -24,13 +24,13 @@ const (
 // have written, such as the folders that consoles make.
 func (s *Store) List(ctx context.Context, prefix, after string) iter.Seq2[store.Object, error] {
 	return func(yield func(store.Object, error) bool) {
-		// Some services refuse a prefix that is no path, or a start outside the prefix.
-		if !validKey(prefix+"a") || after > prefix && !strings.HasPrefix(after, prefix) {
+		// Some services refuse bounds such as "../", or a start outside the prefix.
+		if keyStart(prefix) != prefix || after > prefix && !strings.HasPrefix(after, prefix) {
 			return
 		}
 		in := &s3.ListObjectsV2Input{Bucket: &s.bucket, Prefix: new(s.prefix + prefix), MaxKeys: new(int32(firstPage))}
-		if after != "" && after >= prefix {
-			in.StartAfter = new(s.prefix + after)
+		if start := keyStart(after); start != "" && start >= prefix {
+			in.StartAfter = new(s.prefix + start)
 		}
 		for last := ""; ; {
 			page, err := s.page(ctx, in, last)
@@ -52,6 +52,14 @@ func (s *Store) List(ctx context.Context, prefix, after string) iter.Seq2[store.
 			in.MaxKeys = new(min(*in.MaxKeys*pageGrowth, maxPage))
 		}
 	}
+}
+
+// keyStart returns the longest start of bound with which a key can start too.
+func keyStart(bound string) string {
+	for !validKey(bound + "a") {
+		bound = bound[:len(bound)-1]
+	}
+	return bound
 }
 
 // page returns a checked page, whose keys all come after last.

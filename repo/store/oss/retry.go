@@ -16,6 +16,9 @@ import (
 const (
 	firstBackoff = 25 * time.Millisecond
 	maxBackoff   = 5 * time.Second
+	// deniedAttempts is for MinIO, which can deny a write while a delete removes
+	// the directory that it goes into.
+	deniedAttempts = 3
 )
 
 // final marks an error that another attempt cannot mend.
@@ -35,6 +38,7 @@ func (s *Store) do(ctx context.Context, verb, key string, attempt func() error) 
 			return nil
 		case ctx.Err() != nil:
 			continue
+		case n < min(deniedAttempts, s.attempts) && replyOf(err).code == "AccessDenied":
 		case !temporary(err) || s.attempts == 1:
 			return s.failed(verb, key, s.explain(ctx, err))
 		case n == s.attempts:

@@ -35,6 +35,7 @@ func Run(t *testing.T, factory func(t *testing.T) store.Store) {
 		{"Delete", deleteOne},
 		{"DeleteBesideWriters", deleteBesideWriters},
 		{"ListMatchesModel", listMatchesModel},
+		{"ListOfMany", listOfMany},
 		{"ListWhileDeleting", listWhileDeleting},
 		{"InvalidKeys", invalidKeys},
 		{"Cancelled", cancelled},
@@ -105,14 +106,22 @@ func ranges(t *testing.T, s store.Store) {
 	}{
 		{0, 10, "0123456789"}, {2, 3, "234"}, {8, 5, "89"}, {3, 0, ""}, {10, 1, ""}, {99, 1, ""},
 		{-3, 3, "789"}, {-3, 2, "78"}, {-3, 9, "789"}, {-99, 4, "0123"}, {-99, 99, "0123456789"},
-		{7, math.MaxInt64, "789"},
+		{7, math.MaxInt64, "789"}, {math.MaxInt64, 1, ""}, {math.MinInt64, 2, "01"}, {-3, 0, ""}, {-10, 10, "0123456789"},
 	} {
 		data, err := s.Get(t.Context(), "0123456789", c.offset, c.length)
 		require.NoError(t, err, "%+v", c)
 		require.Equal(t, c.want, string(data), "%+v", c)
 	}
-	_, err := s.Get(t.Context(), "absent", 0, 0)
-	require.ErrorIs(t, err, store.ErrNotFound)
+	require.NoError(t, s.Put(t.Context(), "empty", nil))
+	for _, offset := range []int64{0, 5, -5} {
+		for _, length := range []int64{0, 3} {
+			data, err := s.Get(t.Context(), "empty", offset, length)
+			require.NoError(t, err)
+			require.Empty(t, data)
+			_, err = s.Get(t.Context(), "absent", offset, length)
+			require.ErrorIs(t, err, store.ErrNotFound)
+		}
+	}
 }
 
 func createKeepsTheFirst(t *testing.T, s store.Store) {
@@ -231,6 +240,16 @@ func listMatchesModel(t *testing.T, s store.Store) {
 		}
 	}
 	require.Equal(t, keys, paged)
+}
+
+func listOfMany(t *testing.T, s store.Store) {
+	var keys []string
+	for i := range 40 {
+		keys = append(keys, fmt.Sprintf("a/%d/<%d> & %%+", i/10, i%10))
+	}
+	put(t, s, keys...)
+	require.Equal(t, keys, list(t, s, "", ""))
+	require.Equal(t, keys[4:], list(t, s, "a/", keys[3]))
 }
 
 func listWhileDeleting(t *testing.T, s store.Store) {

@@ -65,7 +65,8 @@ func Setenv() error {
 type Server struct {
 	// Addr is its HOST:PORT.
 	Addr string
-	// Dir holds each object of Bucket as a file under its key.
+	// Dir holds each object of Bucket as a file under its key, and the server's
+	// own files under .sgwtmp.
 	Dir string
 
 	stop   context.CancelFunc
