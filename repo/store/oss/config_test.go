@@ -110,7 +110,7 @@ func TestWrongSettings(t *testing.T) {
 			}
 			s := open(t, c.location)
 			_, getErr := s.Get(t.Context(), "key", 0, 0)
-			_, listErr := keys(t.Context(), s, "")
+			_, listErr := keys(t.Context(), s)
 			for _, err := range []error{getErr, listErr, s.Put(t.Context(), "key", nil), s.Create(t.Context(), "key", nil), s.Delete(t.Context(), "key")} {
 				require.ErrorContains(t, err, c.want)
 				require.NotErrorIs(t, err, store.ErrNotFound)

@@ -15,7 +15,7 @@ import (
 
 // Pages grow, since most callers want only the first few keys.
 const (
-	firstPage  = 16
+	firstPage  = 16 // not 1, for which MinIO lists only a key that equals the prefix
 	pageGrowth = 16
 	maxPage    = 1000
 )

@@ -36,7 +36,7 @@ func TestPaging(t *testing.T) {
 	for plan, requests := range map[osstest.Fault]int64{osstest.None: 4, osstest.ShortPage: 5, osstest.CutBody: 7} {
 		proxy.ResetStats()
 		proxy.SetPlan(osstest.First(3, osstest.List, plan))
-		got, err := keys(t.Context(), s, "")
+		got, err := keys(t.Context(), s)
 		require.NoError(t, err)
 		require.Equal(t, want, got)
 		require.Equal(t, requests, proxy.Stats().Total.Requests)
@@ -49,7 +49,7 @@ func TestPaging(t *testing.T) {
 		}
 		return osstest.None
 	})
-	got, err := keys(t.Context(), s, "")
+	got, err := keys(t.Context(), s)
 	require.ErrorContains(t, err, "AccessDenied")
 	require.Equal(t, want[:firstPage], got)
 }
@@ -64,7 +64,7 @@ func TestListStaysInsideThePrefix(t *testing.T) {
 		_, err := bucket.client.PutObject(t.Context(), bucket.putInput(foreign, nil))
 		require.NoError(t, err)
 	}
-	got, err := keys(t.Context(), open(t, server.Location("p")), "")
+	got, err := keys(t.Context(), open(t, server.Location("p")))
 	require.NoError(t, err)
 	require.Equal(t, []string{"a"}, got)
 }
@@ -85,7 +85,7 @@ func TestBadListings(t *testing.T) {
 		s := mock(t, func(w http.ResponseWriter, _ *http.Request) {
 			fmt.Fprintf(w, "<ListBucketResult>%s</ListBucketResult>", body)
 		})
-		got, err := keys(t.Context(), s, "")
+		got, err := keys(t.Context(), s)
 		require.ErrorContains(t, err, want)
 		require.Empty(t, got)
 	}

@@ -39,8 +39,8 @@ func get(t *testing.T, s *Store, key string) string {
 	return string(data)
 }
 
-func keys(ctx context.Context, s *Store, prefix string) (keys []string, _ error) {
-	for o, err := range s.List(ctx, prefix, "") {
+func keys(ctx context.Context, s *Store) (keys []string, _ error) {
+	for o, err := range s.List(ctx, "", "") {
 		if err != nil {
 			return keys, err
 		}

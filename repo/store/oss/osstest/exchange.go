@@ -110,7 +110,7 @@ func (x *exchange) alter(out *http.Request) bool {
 		out.Header.Set("Range", fmt.Sprintf("bytes=%d-%d", max(first-1, 0), max(last-1, first-1, 0)))
 	case x.fault == ShortPage:
 		query := out.URL.Query()
-		query.Set("max-keys", "1")
+		query.Set("max-keys", "2")
 		out.URL.RawQuery = query.Encode()
 	case x.kind == Create && x.conditions == Ignored:
 		out.Header.Del(ifNoneMatch)

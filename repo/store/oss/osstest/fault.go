@@ -57,7 +57,7 @@ const (
 	WrongRange         // 206 and another range
 	CutBody            // the connection breaks halfway through the reply
 	StalledBody        // the reply stops halfway, and the connection stays
-	ShortPage          // a listing of one key, truncated if there are more
+	ShortPage          // a listing of two keys, truncated if there are more
 )
 
 func (f Fault) fits(k Kind) bool {
