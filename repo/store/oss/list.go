@@ -45,13 +45,31 @@ func (s *Store) List(ctx context.Context, prefix, after string) iter.Seq2[store.
 					return
 				}
 			}
-			if !*page.IsTruncated {
+			if !advance(in, page) {
 				return
 			}
-			in.StartAfter, in.ContinuationToken = nil, page.NextContinuationToken
-			in.MaxKeys = new(min(*in.MaxKeys*pageGrowth, maxPage))
 		}
 	}
+}
+
+// advance turns in into the request for the next page, if there may be one.
+func advance(in *s3.ListObjectsV2Input, page *s3.ListObjectsV2Output) bool {
+	if *page.IsTruncated {
+		in.StartAfter, in.ContinuationToken = nil, page.NextContinuationToken
+		in.MaxKeys = new(min(*in.MaxKeys*pageGrowth, maxPage))
+		return true
+	}
+	// MinIO can end a listing early when it has skipped keys to reach the start.
+	// Such an end counts only once a page of the largest size is empty.
+	n := len(page.Contents)
+	if in.StartAfter == nil || n == 0 && *in.MaxKeys == maxPage {
+		return false
+	}
+	if n > 0 {
+		in.StartAfter = page.Contents[n-1].Key
+	}
+	in.MaxKeys = new(int32(maxPage))
+	return true
 }
 
 // keyStart returns the longest start of bound with which a key can start too.

@@ -69,11 +69,26 @@ func TestListStaysInsideThePrefix(t *testing.T) {
 	require.Equal(t, []string{"a"}, got)
 }
 
-func TestBadListings(t *testing.T) {
-	entry := func(key string) string {
-		return "<Contents><Key>" + key + "</Key><Size>1</Size><LastModified>2020-01-01T00:00:00Z</LastModified></Contents>"
+const whole, truncated = "<IsTruncated>false</IsTruncated>", "<IsTruncated>true</IsTruncated>"
+
+func entry(key string) string {
+	return "<Contents><Key>" + key + "</Key><Size>1</Size><LastModified>2020-01-01T00:00:00Z</LastModified></Contents>"
+}
+
+func TestListingThatEndsEarly(t *testing.T) {
+	pages := map[string]string{"p/a 1000": entry("p/b"), "p/b 1000": entry("p/c")}
+	s := mock(t, func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprintf(w, "<ListBucketResult>%s%s</ListBucketResult>", whole, pages[r.FormValue("start-after")+" "+r.FormValue("max-keys")])
+	})
+	var got []string
+	for o, err := range s.List(t.Context(), "", "a") {
+		require.NoError(t, err)
+		got = append(got, o.Key)
 	}
-	const whole, truncated = "<IsTruncated>false</IsTruncated>", "<IsTruncated>true</IsTruncated>"
+	require.Equal(t, []string{"b", "c"}, got)
+}
+
+func TestBadListings(t *testing.T) {
 	for body, want := range map[string]string{
 		"":                       "not an S3 listing",
 		truncated + entry("p/a"): "no token",
