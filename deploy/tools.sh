@@ -55,6 +55,19 @@ need_s3() {
   export AENV_TEST_S3=$TOOLS/versitygw
 }
 
+unpack_registry() {
+  apt_update
+  say "downloading docker-registry"
+  (cd "${1%/*}" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" docker-registry)
+  dpkg-deb -x "${1%/*}"/docker-registry_*.deb "$1"
+}
+
+# need_registry puts docker-registry on PATH. Installing it would start a service.
+need_registry() {
+  ensure "$TOOLS/registry" "$(distro)" unpack_registry
+  PATH=$TOOLS/registry/usr/bin:$PATH
+}
+
 build_venv() {
   local python=python3
   [[ $(distro) != "ubuntu 22.04" ]] || python=python3.11 # the oldest that the SDK supports

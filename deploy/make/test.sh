@@ -10,6 +10,7 @@ need_packages "${NODE_PACKAGES[@]}" acl attr cpio git lz4 procps xz-utils zstd
 need_node
 need_python
 [[ $1 == firecracker ]] || need_s3
+need_registry
 need_go_tool gotest.tools/gotestsum@v1.13.0
 go mod download
 

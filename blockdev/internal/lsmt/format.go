@@ -92,7 +92,11 @@ func encodeTail(extents []Extent, indexOffset, size int64) ([]byte, error) {
 		for done := int64(0); done < e.Length; done += maxRun {
 			sectors := min(e.Length-done, maxRun) / Sector
 			tail = le.AppendUint64(tail, uint64((e.Offset+done)/Sector)|uint64(sectors)<<50)
-			tail = le.AppendUint64(tail, uint64((e.FileOffset+done)/Sector))
+			stored := uint64((e.FileOffset + done) / Sector)
+			if e.FileOffset == zeroed {
+				stored = zeroedBit | blockSize/Sector // upstream checks the range of this sector too
+			}
+			tail = le.AppendUint64(tail, stored)
 		}
 	}
 	for len(tail)%blockSize != 0 {

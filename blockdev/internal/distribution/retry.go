@@ -1,0 +1,92 @@
+package distribution
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+)
+
+// A request is tried this often, with pauses that double.
+const (
+	attempts   = 5
+	firstPause = 100 * time.Millisecond
+)
+
+// ErrPermanent marks a failure that waiting will not mend: a blob is gone, or a
+// registry cannot serve it as asked.
+var ErrPermanent = errors.New("permanent failure")
+
+// Permanent returns an error with the same text that matches ErrPermanent.
+func Permanent(err error) error { return permanent{err} }
+
+type permanent struct{ error }
+
+func (e permanent) Unwrap() []error { return []error{e.error, ErrPermanent} }
+
+func status(err error) int {
+	if answer, ok := errors.AsType[*transport.Error](err); ok {
+		return answer.StatusCode
+	}
+	return 0
+}
+
+func refused(err error) bool {
+	return status(err) == http.StatusUnauthorized || status(err) == http.StatusForbidden
+}
+
+// classify marks what is permanent, and adds the way out where there is one.
+func classify(err error) error {
+	switch code := status(err); {
+	case err == nil:
+		return nil
+	case code == http.StatusNotFound, code == http.StatusRequestedRangeNotSatisfiable:
+		return Permanent(err)
+	case refused(err):
+		return fmt.Errorf("%w; check the name, and the credentials in Docker's config.json", err)
+	case strings.Contains(err.Error(), http.ErrSchemeMismatch.Error()) && !strings.Contains(err.Error(), plainAdvice):
+		return fmt.Errorf("%w; if it has no TLS, %s", err, plainAdvice)
+	}
+	return err
+}
+
+// try calls do on the mirrors and then the origin until one succeeds, and starts
+// over a few times while any of them may recover.
+func (r *Repository) try(ctx context.Context, do func(*endpoint) error) error {
+	for attempt, pause := 1, firstPause; ; attempt, pause = attempt+1, 2*pause {
+		again, err := r.tryEach(ctx, do)
+		if !again || attempt == attempts {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("%w: %w", context.Cause(ctx), err)
+		case <-time.After(pause/2 + rand.N(pause)):
+		}
+	}
+}
+
+// tryEach returns an error that is permanent only if all the failures were.
+func (r *Repository) tryEach(ctx context.Context, do func(*endpoint) error) (again bool, err error) {
+	var failures []string
+	allPermanent := true
+	for _, e := range r.endpoints {
+		if err = classify(do(e)); err == nil {
+			return false, nil
+		} else if ctx.Err() != nil {
+			return false, context.Cause(ctx)
+		}
+		final := errors.Is(err, ErrPermanent)
+		allPermanent, again = allPermanent && final, again || !final && !refused(err)
+		failures = append(failures, fmt.Sprintf("%s: %.1000s", e.name.RegistryStr(), err))
+	}
+	if err = errors.New(strings.Join(failures, "; ")); allPermanent {
+		err = Permanent(err)
+	}
+	return again, err
+}
