@@ -39,19 +39,21 @@ type Config struct {
 // Stats counts chunks since Open, and gives the present sizes.
 type Stats struct {
 	MemoryHits, DiskHits int64
-	Misses               int64 // asked of the repository; a shared fetch counts once
+	Misses               int64 // fetched for a read; a shared fetch counts once
+	Prefetched           int64 // fetched by Prefetch
 	Damaged              int64 // failed verification on disk, and were dropped
 	FailedFills          int64 // not written: no room, a disk error, a full queue or wrong bytes
 	Evicted              int64
 	Rebuilds             int64 // times that the index was rebuilt from the segments
 
+	Fetching    int // fetches in progress, for reads or by Prefetch
 	MemoryBytes int64
 	DiskBytes   int64 // in segments
 	DiskError   error // why nothing is being written to disk, or nil
 }
 
 type counters struct {
-	diskHits, misses, damaged, failedFills, evicted, rebuilds atomic.Int64
+	diskHits, misses, prefetched, damaged, failedFills, evicted, rebuilds atomic.Int64
 }
 
 // Cache is a repo.ChunkSource in front of a repository. Its methods may run
@@ -67,6 +69,9 @@ type Cache struct {
 	fetches sync.WaitGroup
 	mu      sync.Mutex
 	flights map[flightKey]*flight
+	urgent  int           // batches in progress for reads
+	ahead   int           // and for Prefetch
+	changed chan struct{} // closed and replaced when either falls
 }
 
 var _ repo.ChunkSource = (*Cache)(nil)
@@ -91,6 +96,7 @@ func Open(cfg Config, r *repo.Repo) (*Cache, error) {
 		repo:    r,
 		memory:  newMemory(cmp.Or(cfg.MemoryBytes, defaultMemoryBytes)),
 		flights: map[flightKey]*flight{},
+		changed: make(chan struct{}),
 	}
 	c.filler, err = startFiller(&directory{path: path}, cfg.Bytes, c.memory, &c.counts)
 	if err != nil {
@@ -119,6 +125,9 @@ func (c *Cache) ReadChunks(ctx context.Context, chunks []repo.Chunk) ([][]byte, 
 			return nil, err
 		}
 		if plain[i] = c.filler.read(chunks[i]); plain[i] == nil {
+			if ctx.Value(noFetchKey{}) != nil {
+				return nil, ErrMiss
+			}
 			missing = append(missing, i)
 			continue
 		}
@@ -154,11 +163,15 @@ func (c *Cache) Stats() Stats {
 	s := Stats{
 		DiskHits:    c.counts.diskHits.Load(),
 		Misses:      c.counts.misses.Load(),
+		Prefetched:  c.counts.prefetched.Load(),
 		Damaged:     c.counts.damaged.Load(),
 		FailedFills: c.counts.failedFills.Load(),
 		Evicted:     c.counts.evicted.Load(),
 		Rebuilds:    c.counts.rebuilds.Load(),
 	}
+	c.mu.Lock()
+	s.Fetching = c.urgent + c.ahead
+	c.mu.Unlock()
 	s.MemoryHits, s.MemoryBytes = c.memory.stats()
 	s.DiskBytes, s.DiskError = c.filler.stats()
 	return s

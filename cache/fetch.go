@@ -16,6 +16,8 @@ type flightKey struct {
 	size   uint32
 }
 
+func keyOf(c repo.Chunk) flightKey { return flightKey{c.Digest, c.Size} }
+
 // flight is the fetch of one chunk, shared by all who miss it meanwhile.
 type flight struct {
 	chunk repo.Chunk
@@ -28,6 +30,18 @@ type flight struct {
 type batch struct {
 	flights []*flight
 	err     error
+	done    chan struct{}
+}
+
+func newBatch() *batch { return &batch{done: make(chan struct{})} }
+
+func (b *batch) ended() bool {
+	select {
+	case <-b.done:
+		return true
+	default:
+		return false
+	}
 }
 
 // fetch fills plain at the missing positions.
@@ -63,32 +77,38 @@ func (c *Cache) fetch(ctx context.Context, chunks []repo.Chunk, missing []int, p
 // launch returns a flight for each missing position that has not arrived since,
 // and the batch that it started for those that nobody else is fetching.
 func (c *Cache) launch(chunks []repo.Chunk, missing []int, plain [][]byte, share bool) ([]*flight, *batch, error) {
-	flights, own := make([]*flight, len(chunks)), &batch{}
+	flights, own := make([]*flight, len(chunks)), newBatch()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.ctx.Err() != nil {
 		return nil, nil, errClosed
 	}
 	for _, i := range missing {
-		key := flightKey{chunks[i].Digest, chunks[i].Size}
-		if f := c.flights[key]; f != nil && (share || f.batch == own) {
+		if f := c.flights[keyOf(chunks[i])]; f != nil && (share || f.batch == own) {
 			flights[i] = f
 		} else if e := c.memory.get(&chunks[i]); e != nil {
 			plain[i] = e.plain[0]
 		} else {
-			flights[i] = &flight{chunk: chunks[i], batch: own, done: make(chan struct{})}
-			c.flights[key] = flights[i]
-			own.flights = append(own.flights, flights[i])
+			flights[i] = c.board(own, chunks[i])
 		}
 	}
 	if len(own.flights) > 0 {
 		c.counts.misses.Add(int64(len(own.flights)))
-		c.fetches.Go(func() { c.run(own) })
+		c.urgent++
+		c.fetches.Go(func() { c.run(own, &c.urgent) })
 	}
 	return flights, own, nil
 }
 
-func (c *Cache) run(b *batch) {
+// board adds a chunk to a batch that has not started. It needs c.mu.
+func (c *Cache) board(b *batch, chunk repo.Chunk) *flight {
+	f := &flight{chunk: chunk, batch: b, done: make(chan struct{})}
+	c.flights[keyOf(chunk)], b.flights = f, append(b.flights, f)
+	return f
+}
+
+// run fetches a batch, and takes it off its count.
+func (c *Cache) run(b *batch, count *int) {
 	ctx, cancel := context.WithTimeout(c.ctx, fetchTimeout)
 	defer cancel()
 	chunks := make([]repo.Chunk, len(b.flights))
@@ -115,10 +135,14 @@ func (c *Cache) run(b *batch) {
 			c.land(f)
 		}
 	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.leave(count)
+	close(b.done)
 }
 
 func (c *Cache) land(f *flight) {
-	key := flightKey{f.chunk.Digest, f.chunk.Size}
+	key := keyOf(f.chunk)
 	c.mu.Lock()
 	if c.flights[key] == f {
 		delete(c.flights, key)

@@ -95,6 +95,18 @@ func (f *filler) read(c repo.Chunk) []byte {
 	return nil
 }
 
+// has reports whether a chunk is in the queue or on disk, without reading it.
+func (f *filler) has(digest repo.Digest) bool {
+	f.mu.Lock()
+	_, ok := f.pending[digest]
+	f.mu.Unlock()
+	if d := f.disk.Load(); !ok && d != nil {
+		s, _ := d.find(digest)
+		return s != nil
+	}
+	return ok
+}
+
 // decode returns nil unless stored is a form of c, from whichever pack.
 func decode(c repo.Chunk, stored []byte) []byte {
 	c.Stored = uint32(len(stored))

@@ -76,6 +76,9 @@ func (m *memory) get(c *repo.Chunk) *entry {
 	return e
 }
 
+// has is no use of the chunk.
+func (m *memory) has(d *repo.Digest) bool { return m.shard(d).find(d) != nil }
+
 // takeUse reports whether a chunk was hit since the disk tier last asked.
 func (m *memory) takeUse(d repo.Digest) bool {
 	e := m.shard(&d).find(&d)

@@ -13,7 +13,7 @@ import (
 // Chunks of one pack are read with one request if at most mergeGap bytes lie
 // between them, up to mergeSpan bytes in all.
 const (
-	mergeGap  = 64 << 10
+	mergeGap  = 256 << 10
 	mergeSpan = 4 << 20
 )
 
@@ -36,10 +36,23 @@ func (r *Repo) ReadChunks(ctx context.Context, chunks []Chunk) ([][]byte, error)
 // run concurrently, and may keep but not change the bytes. Keeping stored holds
 // on to the whole range that was read; keeping plain does not.
 func (r *Repo) FetchChunks(ctx context.Context, chunks []Chunk, got func(i int, stored, plain []byte)) error {
-	ranges := planRanges(chunks)
+	ranges := planRanges(chunks, mergeSpan)
 	return forEach(ctx, len(ranges), requests, func(ctx context.Context, i int) error {
 		return r.fetchRange(ctx, ranges[i], chunks, got)
 	})
+}
+
+// Neighbours sorts chunks into groups that FetchChunks reads with one request of
+// at most span bytes each.
+func Neighbours(chunks []Chunk, span int64) [][]Chunk {
+	ranges := planRanges(chunks, min(span, mergeSpan))
+	groups := make([][]Chunk, len(ranges))
+	for n, r := range ranges {
+		for _, i := range r.members {
+			groups[n] = append(groups[n], chunks[i])
+		}
+	}
+	return groups
 }
 
 // packRange is one request, and the positions of the chunks that it serves.
@@ -49,7 +62,7 @@ type packRange struct {
 	members    []int
 }
 
-func planRanges(chunks []Chunk) []packRange {
+func planRanges(chunks []Chunk, span int64) []packRange {
 	order := make([]int, len(chunks))
 	for i := range order {
 		order[i] = i
@@ -62,7 +75,7 @@ func planRanges(chunks []Chunk) []packRange {
 	for _, i := range order {
 		c := &chunks[i]
 		start, end := int64(c.Offset), int64(c.Offset)+int64(c.Stored)
-		if n := len(ranges) - 1; n < 0 || ranges[n].pack != c.Pack || start > ranges[n].end+mergeGap || end > ranges[n].start+mergeSpan {
+		if n := len(ranges) - 1; n < 0 || ranges[n].pack != c.Pack || start > ranges[n].end+mergeGap || end > ranges[n].start+span {
 			ranges = append(ranges, packRange{pack: c.Pack, start: start})
 		}
 		last := &ranges[len(ranges)-1]
@@ -107,5 +120,6 @@ func forEach(ctx context.Context, n, limit int, do func(ctx context.Context, i i
 	for i := 0; i < n && inner.Err() == nil; i++ {
 		group.Go(func() error { return do(inner, i) })
 	}
-	return cmp.Or(group.Wait(), ctx.Err())
+	err := group.Wait()
+	return cmp.Or(context.Cause(ctx), err)
 }
