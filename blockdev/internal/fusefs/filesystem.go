@@ -46,6 +46,7 @@ func (fs *fileSystem) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.A
 		out.Attr = fuse.Attr{Ino: fuse.FUSE_ROOT_ID, Mode: syscall.S_IFDIR | 0o700, Nlink: 2}
 	} else if f := fs.file(in.NodeId); f != nil {
 		out.Attr = f.attr()
+		go f.preload()
 	} else {
 		return fuse.ENOENT
 	}
@@ -84,6 +85,7 @@ func (fs *fileSystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut
 	if f == nil {
 		return fuse.ENOENT
 	}
+	f.preload()
 	out.OpenFlags = fuse.FOPEN_NOFLUSH | fuse.FOPEN_KEEP_CACHE
 	if f.mode == Writable {
 		out.OpenFlags = fuse.FOPEN_NOFLUSH | fuse.FOPEN_DIRECT_IO | fuse.FOPEN_PARALLEL_DIRECT_WRITES

@@ -70,6 +70,8 @@ type File struct {
 	name   string
 	mode   Mode
 	device Device
+	// preload returns once the file may be read.
+	preload func()
 
 	ctx      context.Context // ends at Remove
 	cancel   context.CancelFunc
@@ -79,9 +81,21 @@ type File struct {
 // New mounts an empty directory at dir, in place of any that a dead server left.
 // A request gives EIO once it has taken longer than deadline.
 func New(dir string, deadline time.Duration) (*Mount, error) {
+	Clear(dir)
+	return mount(dir, deadline, readAhead)
+}
+
+// Exact mounts another directory, in which a page fault reads only its own page.
+func (m *Mount) Exact(dir string) (*Mount, error) { return mount(dir, m.deadline, os.Getpagesize()) }
+
+// Clear removes the mounts that dead servers left at dir.
+func Clear(dir string) {
 	for unmount(dir) == nil {
 		slog.Info("cleared a dead mount", "dir", dir)
 	}
+}
+
+func mount(dir string, deadline time.Duration, readAhead int) (*Mount, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -144,6 +158,7 @@ func (m *Mount) Close() error {
 func (m *Mount) Add(label string, device Device, mode Mode) *File {
 	f := &File{mount: m, name: label + "." + rand.Text()[:12], mode: mode, device: device}
 	f.ctx, f.cancel = context.WithCancel(context.Background())
+	f.preload = f.preloading()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.inodes++

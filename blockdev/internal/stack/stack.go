@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"aenv/blockdev/internal/lsmt"
+	"aenv/cache"
 	"aenv/repo"
 	"aenv/repo/staging"
 )
@@ -158,7 +159,7 @@ func (s *Stack) readCommitted(ctx context.Context, p []byte, off int64, volume *
 		if err == nil {
 			err = opened.ReadAt(ctx, p, off)
 		}
-		if err == nil || errors.Is(err, repo.ErrCorrupt) || errors.Is(err, repo.ErrVersion) || errors.Is(err, repo.ErrInvalid) {
+		if err == nil || errors.Is(err, cache.ErrMiss) || errors.Is(err, repo.ErrCorrupt) || errors.Is(err, repo.ErrVersion) || errors.Is(err, repo.ErrInvalid) {
 			return err
 		}
 		if delay == firstRetry && ctx.Err() == nil {
