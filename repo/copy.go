@@ -1,6 +1,7 @@
 package repo
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -33,10 +34,10 @@ func Copy(ctx context.Context, dst, src *Repo, name string, progress func(CopyPr
 	c := copier{src: src, writer: dst.NewWriter(ctx, WriterOptions{}), report: progress}
 	defer c.writer.Close()
 	if err := c.copyManifest(name, ref.Manifest); err != nil {
-		return c.state, err
+		return c.state, cmp.Or(c.writer.packer.err(), err) // a failed upload cancels the reads
 	}
 	old, err := dst.Resolve(ctx, name)
-	if err == nil && old.Manifest == ref.Manifest && maps.Equal(old.Labels, ref.Labels) {
+	if err == nil && old.Manifest == ref.Manifest && maps.Equal(old.Labels, ref.Labels) && old.Expires.Equal(ref.Expires) {
 		c.state.Ref = old
 		return c.state, nil
 	}
@@ -72,7 +73,16 @@ func (c *copier) copyManifest(name string, digest Digest) error {
 		c.state.TotalBytes += l.info().Bytes
 	}
 	for _, l := range lacking {
-		if err := c.copyLayer(l); err != nil {
+		done := c.state.DoneBytes
+		err := c.copyLayer(l)
+		if missing(err) { // the source may have moved the chunks to other packs
+			if c.state.DoneBytes = done; w.packer.flush() == nil {
+				if l, err = c.src.layer(w.ctx, l.digest); err == nil {
+					err = c.copyLayer(l)
+				}
+			}
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -87,6 +97,9 @@ func (c *copier) copyManifest(name string, digest Digest) error {
 func (c *copier) lackingLayers(digests []Digest) ([]*layer, error) {
 	w := c.writer
 	if err := w.loadDamaged(); err != nil {
+		return nil, err
+	}
+	if err := w.pin.hold(w.ctx, Roots{Layers: digests}.keys()...); err != nil {
 		return nil, err
 	}
 	layers := make([]*layer, len(digests))
@@ -159,16 +172,26 @@ func (c *copier) copyChunks(chunks []Chunk, left *leftovers) ([]*Chunk, error) {
 			wanted, targets = append(wanted, chunk), append(targets, copies[i])
 		}
 	}
-	stored := make([][]byte, len(wanted))
-	if err := c.src.FetchChunks(w.ctx, wanted, func(i int, data, _ []byte) { stored[i] = data }); err != nil {
+	if err := w.transfer(c.src, wanted, targets); err != nil {
 		return nil, err
 	}
-	for i, target := range targets {
-		w.packer.place(target, stored[i])
+	for _, target := range targets {
 		w.known.add(target)
 		c.state.MovedBytes += int64(target.Stored)
 	}
-	return copies, w.packer.err()
+	return copies, nil
+}
+
+// transfer fetches and verifies chunks, and stores them as they are, each as its target.
+func (w *Writer) transfer(src *Repo, chunks []Chunk, targets []*Chunk) error {
+	stored := make([][]byte, len(chunks))
+	if err := src.FetchChunks(w.ctx, chunks, func(i int, data, _ []byte) { stored[i] = data }); err != nil {
+		return err
+	}
+	for i, target := range targets {
+		w.packer.place(target, stored[i])
+	}
+	return w.packer.err()
 }
 
 // leftovers finds the chunks in the packs of interrupted attempts. It keeps only
@@ -183,6 +206,13 @@ func (c *copier) readJournal(journal string) (*leftovers, error) {
 	w := c.writer
 	packs, err := w.repo.listPacks(w.ctx, journal)
 	if err != nil {
+		return nil, err
+	}
+	var keys []string
+	for id := range packs {
+		keys = append(keys, id.key())
+	}
+	if err := w.pin.hold(w.ctx, keys...); err != nil {
 		return nil, err
 	}
 	left := &leftovers{holder: map[uint64]int32{}, loaded: -1}

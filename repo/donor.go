@@ -9,6 +9,7 @@ import (
 // few donors and those that it has met lately, at about 90 bytes of memory each.
 const (
 	maxBorrowed = 512 << 10
+	maxExpected = 8 << 20
 	maxLately   = 128 << 10 // in each of two generations
 	// learnWindow is how far ahead a donor too large to learn whole is followed.
 	learnWindow = 256 << 20
@@ -17,6 +18,7 @@ const (
 // knownChunks finds chunks by the first 8 bytes of their digest.
 type knownChunks struct {
 	borrowed, lately, earlier map[uint64]*Chunk
+	room                      int // for borrowed chunks, beyond maxBorrowed
 }
 
 func (k *knownChunks) find(d Digest) *Chunk {
@@ -47,7 +49,7 @@ func (k *knownChunks) borrow(c Chunk) {
 	}
 }
 
-func (k *knownChunks) full() bool { return len(k.borrowed) >= maxBorrowed }
+func (k *knownChunks) full() bool { return len(k.borrowed) >= maxBorrowed+k.room }
 
 // donors is what a Writer has learnt from.
 type donors struct {
@@ -59,6 +61,10 @@ type donors struct {
 	large              *Stack
 	largeFrom, largeTo int64
 }
+
+// Expect says that about so many chunks will be put, so that the Writer makes
+// room for a donor of that size. Call it before Borrow.
+func (w *Writer) Expect(chunks int) { w.known.room = min(max(chunks, 0), maxExpected) }
 
 // Borrow lets the Writer share the chunks of what name now points at, if
 // anything, and of the latest imports of any name.
@@ -83,7 +89,7 @@ func (w *Writer) borrow(name string, more ...Digest) error {
 		return err
 	}
 	if root, ok := manifests[0].Volume(RootVolume); ok && w.known.full() {
-		if w.donors.large, err = w.repo.NewReader(w.repo).Volume(w.ctx, root); err != nil && !unusable(err) {
+		if w.donors.large, err = w.Open(Volume{Size: root.Size, Layers: root.Layers}); err != nil && !unusable(err) {
 			return err
 		}
 	}
@@ -119,15 +125,15 @@ func (w *Writer) Learn(layers ...Digest) error {
 			fresh = append(fresh, d)
 		}
 	}
-	for batch := range slices.Chunk(fresh, requests) {
+	for batch := range slices.Chunk(fresh, 4*requests) {
 		if w.known.full() {
 			break
 		}
-		loaded, err := loadUsable(w.ctx, batch, w.repo.layer)
+		loaded, _, err := w.holdLayers(batch)
 		if err != nil {
 			return err
 		}
-		for _, l := range loaded {
+		for _, l := range slices.DeleteFunc(loaded, func(l *layer) bool { return l == nil }) {
 			if err := w.learnLayer(l); err != nil {
 				return err
 			}

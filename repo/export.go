@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"runtime"
+	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -12,6 +13,8 @@ import (
 
 // exportBatch is how many bytes of a volume one worker reads and writes at once.
 const exportBatch = 2 << 20
+
+var exportBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // Export writes the volume's data into w, in parallel and in no fixed order. It
 // skips zeros, so w must read as zeros already, and the caller sets its length.
@@ -75,7 +78,11 @@ func (s *Stack) exportExtents(ctx context.Context, w io.WriterAt, extents []Exte
 		e.Offset += run.Skip - run.Offset
 		packed[i] = e
 	}
-	buffer := make([]byte, packed[len(packed)-1].End())
+	spare := exportBuffers.Get().(*[]byte)
+	defer exportBuffers.Put(spare)
+	size := packed[len(packed)-1].End()
+	*spare = slices.Grow((*spare)[:0], int(size))
+	buffer := (*spare)[:size]
 	if err := s.fill(ctx, buffer, 0, packed); err != nil {
 		return err
 	}

@@ -50,12 +50,16 @@ func (r *Repo) recent(ctx context.Context) ([]Digest, error) {
 	keys, err := r.listKeys(ctx, recentDir)
 	var manifests []Digest
 	for _, key := range keys[:min(len(keys), maxRecent)] {
-		_, digits, _ := strings.Cut(key, "-")
-		if d, err := ParseDigest(digestPrefix + digits); err == nil {
+		if d, err := parseRecent(key); err == nil {
 			manifests = append(manifests, d)
 		}
 	}
 	return manifests, err
+}
+
+func parseRecent(key string) (Digest, error) {
+	_, digits, _ := strings.Cut(key, "-")
+	return ParseDigest(digestPrefix + digits)
 }
 
 func memoKey(key string) string { return shardedKey(memoDir, Sum([]byte(key)).Hex()) }
@@ -69,21 +73,24 @@ func (r *Repo) Remember(ctx context.Context, key string, manifest Digest) error 
 // Recall returns what Remember noted, or ErrNotFound if the work has to be done
 // again: the note is gone, or its manifest is gone or known to be damaged.
 func (r *Repo) Recall(ctx context.Context, key string) (Digest, error) {
-	forgotten := errorf(ErrNotFound, "%s remembers nothing for %s", r, key)
-	data, err := r.store.Get(ctx, memoKey(key), 0, maxRecord)
-	if errors.Is(err, store.ErrNotFound) {
-		return Digest{}, forgotten
-	} else if err != nil {
-		return Digest{}, err
-	}
-	d, err := ParseDigest(string(data))
+	d, err := r.readMemo(ctx, memoKey(key))
 	if err == nil {
 		err = r.checkSound(ctx, d)
 	}
 	if unusable(err) {
-		return Digest{}, forgotten
+		return Digest{}, errorf(ErrNotFound, "%s remembers nothing for %s", r, key)
 	}
 	return d, err
+}
+
+func (r *Repo) readMemo(ctx context.Context, key string) (Digest, error) {
+	data, err := r.store.Get(ctx, key, 0, maxRecord)
+	if errors.Is(err, store.ErrNotFound) {
+		return Digest{}, ErrNotFound
+	} else if err != nil {
+		return Digest{}, err
+	}
+	return ParseDigest(string(data))
 }
 
 // checkSound returns an error unless a manifest and its layers can be read and

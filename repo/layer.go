@@ -146,7 +146,7 @@ func (r *Repo) layer(ctx context.Context, d Digest) (*layer, error) {
 	key := layerKey(d)
 	data, err := r.get(ctx, key, maxLayer)
 	if errors.Is(err, store.ErrNotFound) {
-		return nil, r.damaged(key, errMissing)
+		return nil, r.missing(ctx, key)
 	} else if err != nil {
 		return nil, err
 	}
@@ -160,13 +160,18 @@ func (r *Repo) layer(ctx context.Context, d Digest) (*layer, error) {
 	return l, nil
 }
 
-// readPages fetches and decodes some of a layer's pages.
-func (r *Repo) readPages(ctx context.Context, src ChunkSource, owner Digest, refs []pageRef) ([]*page, error) {
+// pageParts lists the index part and the location part of each page.
+func pageParts(refs []pageRef) []Chunk {
 	chunks := make([]Chunk, 0, 2*len(refs))
 	for i := range refs {
 		chunks = append(chunks, refs[i].index, refs[i].locations)
 	}
-	parts, err := src.ReadChunks(ctx, chunks)
+	return chunks
+}
+
+// readPages fetches and decodes some of a layer's pages.
+func (r *Repo) readPages(ctx context.Context, src ChunkSource, owner Digest, refs []pageRef) ([]*page, error) {
+	parts, err := src.ReadChunks(ctx, pageParts(refs))
 	if err != nil {
 		return nil, err
 	}
@@ -184,16 +189,20 @@ func (ref *pageRef) decode(index, locations []byte) (*page, error) {
 	if err != nil {
 		return nil, err
 	}
-	if int64(len(p.extents)) != ref.extents || p.extents[len(p.extents)-1].End() != ref.end-ref.start {
+	if !ref.describes(p) {
 		return nil, errors.New("a page differs from what the root says of it")
 	}
 	return p, p.decodeLocations(locations)
 }
 
+func (ref *pageRef) describes(p *page) bool {
+	return int64(len(p.extents)) == ref.extents && p.extents[len(p.extents)-1].End() == ref.end-ref.start
+}
+
 func (r *Repo) checkLayerExists(ctx context.Context, d Digest) error {
 	_, err := r.store.Get(ctx, layerKey(d), 0, 1)
 	if errors.Is(err, store.ErrNotFound) {
-		return r.damaged(layerKey(d), errMissing)
+		return r.missing(ctx, layerKey(d))
 	}
 	return err
 }

@@ -17,10 +17,17 @@ type Ref struct {
 	Name     string `json:"name"`
 	Manifest Digest `json:"manifest,omitzero"`
 	// Generation grows by one each time the name is set or deleted.
-	Generation uint64            `json:"generation"`
-	Time       time.Time         `json:"time"`
-	Labels     map[string]string `json:"labels,omitempty"`
+	Generation uint64    `json:"generation"`
+	Time       time.Time `json:"time"`
+	// Expires, unless zero, is when the name goes as if it had been deleted.
+	Expires time.Time `json:"expires,omitzero"`
+	// DerivedFrom, unless zero, lets the collector remove the name once that
+	// manifest has gone out of use.
+	DerivedFrom Digest            `json:"derivedFrom,omitzero"`
+	Labels      map[string]string `json:"labels,omitempty"`
 }
+
+func (r Ref) expired(now time.Time) bool { return !r.Expires.IsZero() && !now.Before(r.Expires) }
 
 // nameRecord is one generation. It is created once and never replaced, so moving
 // a name needs no compare-and-swap. Without a manifest it records a deletion.
@@ -34,29 +41,52 @@ type nameRecord struct {
 // Resolve returns what a name points at, with two requests however many names
 // there are. Here and everywhere, "NAME:default" means NAME.
 func (r *Repo) Resolve(ctx context.Context, name string) (Ref, error) {
-	generation, err := r.lastGeneration(ctx, name)
-	if err != nil {
-		return Ref{}, err
+	for tries := 1; ; tries++ {
+		generation, err := r.lastGeneration(ctx, name)
+		if err != nil {
+			return Ref{}, err
+		}
+		// The record may have been superseded and collected since the listing.
+		if ref, err := r.readName(ctx, canonicalName(name), generation); !errors.Is(err, store.ErrNotFound) || tries == 5 {
+			return ref, err
+		}
 	}
-	return r.readName(ctx, canonicalName(name), generation)
 }
 
 // SetName points ref.Name at ref.Manifest, which must be committed, and keeps
-// ref.Labels with it. Concurrent calls take effect one after the other.
+// the rest of ref with it, but for the generation and time. Concurrent calls take effect one after the other.
 func (r *Repo) SetName(ctx context.Context, ref Ref) (Ref, error) {
-	if err := CheckName(ref.Name); err != nil {
-		return Ref{}, err
-	}
-	if _, err := r.Manifest(ctx, ref.Manifest); err != nil {
-		return Ref{}, err
-	}
-	return r.appendGeneration(ctx, nameRecord{Ref: ref})
+	return r.changeName(ctx, nameRecord{Ref: ref})
 }
 
 // DeleteName removes a name, and leaves the data to others that may share it.
 func (r *Repo) DeleteName(ctx context.Context, name string) error {
-	_, err := r.appendGeneration(ctx, nameRecord{Ref: Ref{Name: name}, Deleted: true})
+	_, err := r.changeName(ctx, nameRecord{Ref: Ref{Name: name}, Deleted: true})
 	return err
+}
+
+// changeName pins the name's records, so that their numbers hold still, and its manifest.
+func (r *Repo) changeName(ctx context.Context, record nameRecord) (Ref, error) {
+	if err := CheckName(record.Name); err != nil {
+		return Ref{}, err
+	}
+	keys := []string{nameDir(record.Name)}
+	if !record.Deleted {
+		keys = append(keys, manifestKey(record.Manifest))
+	}
+	p := r.newPin(newWriterID().String(), writerPinLife)
+	defer p.release()
+	ctx, cancel := p.bound(ctx)
+	defer cancel(nil)
+	if err := p.hold(ctx, keys...); err != nil {
+		return Ref{}, err
+	}
+	if !record.Deleted {
+		if _, err := r.Manifest(ctx, record.Manifest); err != nil {
+			return Ref{}, err
+		}
+	}
+	return r.appendGeneration(ctx, record)
 }
 
 func (r *Repo) appendGeneration(ctx context.Context, record nameRecord) (Ref, error) {
@@ -105,28 +135,31 @@ func (r *Repo) lastGeneration(ctx context.Context, name string) (uint64, error) 
 	return 0, nil
 }
 
-// readName returns ErrNotFound for generation 0 and for a deletion.
+// readName returns ErrNotFound for generation 0, a deletion and an expired name.
 func (r *Repo) readName(ctx context.Context, name string, generation uint64) (Ref, error) {
-	absent := errorf(ErrNotFound, "%s has no name %q", r, name)
-	if generation == 0 {
-		return Ref{}, absent
+	if generation > 0 {
+		record, err := r.readRecord(ctx, name, generation)
+		if err != nil || !record.Deleted && !record.expired(time.Now()) {
+			return record.Ref, err
+		}
 	}
+	return Ref{}, errorf(ErrNotFound, "%s has no name %q", r, name)
+}
+
+func (r *Repo) readRecord(ctx context.Context, name string, generation uint64) (nameRecord, error) {
 	key := nameKey(name, generation)
 	data, err := r.get(ctx, key, maxRecord)
 	if err != nil {
-		return Ref{}, fmt.Errorf("read name %s: %w", name, err)
+		return nameRecord{}, fmt.Errorf("read name %s: %w", name, err)
 	}
 	var record nameRecord
 	if err := r.decodeVersioned(key, data, &record); err != nil {
-		return Ref{}, err
+		return nameRecord{}, err
 	}
 	if record.Name != name || record.Generation != generation || record.Deleted != record.Manifest.IsZero() {
-		return Ref{}, r.damaged(key, errors.New("it contradicts its key or itself"))
+		return nameRecord{}, r.damaged(key, errors.New("it contradicts its key or itself"))
 	}
-	if record.Deleted {
-		return Ref{}, absent
-	}
-	return record.Ref, nil
+	return record, nil
 }
 
 // Names yields the names that start with prefix and come after the name after,
@@ -173,6 +206,9 @@ func (r *Repo) yieldNames(ctx context.Context, batch []Ref, yield func(Ref, erro
 	errs := make([]error, len(batch))
 	err := forEach(ctx, len(batch), requests, func(ctx context.Context, i int) error {
 		ref, err := r.readName(ctx, batch[i].Name, batch[i].Generation)
+		if errors.Is(err, store.ErrNotFound) {
+			ref, err = r.Resolve(ctx, batch[i].Name)
+		}
 		if errs[i] = err; err == nil {
 			batch[i] = ref
 		}

@@ -26,13 +26,31 @@ const (
 )
 
 // PackID is random and never reused, so a deleted pack cannot come back with
-// other contents.
+// other contents. Its second half is the same for all packs of one Writer, which
+// lets one pin cover them.
 type PackID [16]byte
 
-func newPackID() (id PackID) {
+type writerID [8]byte
+
+func newWriterID() (id writerID) {
 	rand.Read(id[:])
 	return id
 }
+
+func parseWriterID(text string) (writerID, bool) {
+	id, ok := parsePackID(text + text)
+	return id.writer(), ok
+}
+
+func (w writerID) String() string { return hex.EncodeToString(w[:]) }
+
+func (w writerID) newPack() (id PackID) {
+	rand.Read(id[:8])
+	copy(id[8:], w[:])
+	return id
+}
+
+func (id PackID) writer() writerID { return writerID(id[8:]) }
 
 func parsePackID(text string) (PackID, bool) {
 	raw, err := hex.DecodeString(text)
@@ -134,7 +152,7 @@ func checkPackBytes(id PackID, data []byte) ([]Chunk, error) {
 func (r *Repo) readPack(ctx context.Context, id PackID, offset, length int64) ([]byte, error) {
 	data, err := r.store.Get(ctx, id.key(), offset, length)
 	if errors.Is(err, store.ErrNotFound) {
-		return nil, r.damaged(id.key(), errMissing)
+		return nil, r.missing(ctx, id.key())
 	}
 	return data, err
 }

@@ -1,6 +1,7 @@
 package repo
 
 import (
+	"cmp"
 	"context"
 	"runtime"
 	"sync"
@@ -19,6 +20,8 @@ type packer struct {
 	ctx    context.Context
 	fail   context.CancelCauseFunc
 	repo   *Repo
+	id     writerID
+	pin    *pin
 	stored func(c Chunk, stored, plain []byte)
 	// journal, if set, is a directory in which each pack is noted before its upload.
 	journal string
@@ -41,7 +44,9 @@ type job struct {
 
 func newPacker(ctx context.Context, r *Repo, options WriterOptions) *packer {
 	p := &packer{repo: r, stored: options.Stored, buffers: make(chan []byte, uploads+1)}
-	p.ctx, p.fail = context.WithCancelCause(ctx)
+	p.id = newWriterID()
+	p.pin = r.newPin(p.id.String(), writerPinLife)
+	p.ctx, p.fail = p.pin.bound(ctx)
 	workers := options.Workers
 	if workers <= 0 {
 		workers = runtime.GOMAXPROCS(0)
@@ -97,7 +102,7 @@ func (p *packer) settle() {
 // place lays a chunk that is already in its stored form into the open pack.
 func (p *packer) place(c *Chunk, stored []byte) {
 	if p.open == nil {
-		p.open = newPackBuilder(newPackID(), <-p.buffers)
+		p.open = newPackBuilder(p.id.newPack(), <-p.buffers)
 	}
 	if data := p.open.data; len(data) > packTarget/16 && cap(data) < packTarget {
 		// Small commits stay small, and large ones grow their buffer only once.
@@ -116,7 +121,7 @@ func (p *packer) upload() {
 	p.running.Go(func() {
 		data := pack.finish()
 		defer func() { p.buffers <- data }()
-		err := p.err()
+		err := cmp.Or(p.err(), p.pin.establish(p.ctx))
 		if err == nil && p.journal != "" {
 			err = p.repo.store.Put(p.ctx, p.journal+pack.id.String(), nil)
 		}
@@ -142,4 +147,5 @@ func (p *packer) flush() error {
 func (p *packer) close() {
 	p.fail(errorf(ErrInvalid, "the writer is closed"))
 	p.running.Wait()
+	p.pin.release()
 }

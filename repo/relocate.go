@@ -10,9 +10,14 @@ import "slices"
 // It is asked about the two parts of each page before they are read, so it can
 // supply those too.
 func (w *Writer) relocate(l *layer, move func(chunks []Chunk) ([]*Chunk, error)) error {
+	return w.replace(l, func(parts []Chunk) ([][]byte, error) { return w.readMovedParts(parts, move) }, move)
+}
+
+// replace is relocate with its own way to read the pages' parts.
+func (w *Writer) replace(l *layer, readParts func([]Chunk) ([][]byte, error), move func([]Chunk) ([]*Chunk, error)) error {
 	placer := pagePlacer{writer: w}
 	for refs := range slices.Chunk(l.pages, pageBatch) {
-		parts, err := w.readMovedParts(refs, move)
+		parts, err := readParts(pageParts(refs))
 		if err != nil {
 			return err
 		}
@@ -39,11 +44,7 @@ func (w *Writer) relocate(l *layer, move func(chunks []Chunk) ([]*Chunk, error))
 
 // readMovedParts returns the two parts of each page, from wherever move puts
 // them, and makes them known so that a part that stays the same is not stored again.
-func (w *Writer) readMovedParts(refs []pageRef, move func([]Chunk) ([]*Chunk, error)) ([][]byte, error) {
-	chunks := make([]Chunk, 0, 2*len(refs))
-	for _, ref := range refs {
-		chunks = append(chunks, ref.index, ref.locations)
-	}
+func (w *Writer) readMovedParts(chunks []Chunk, move func([]Chunk) ([]*Chunk, error)) ([][]byte, error) {
 	moved, err := move(chunks)
 	if err != nil {
 		return nil, err

@@ -1,6 +1,9 @@
 package repo
 
-import "context"
+import (
+	"cmp"
+	"context"
+)
 
 // WriterOptions tune a Writer. The zero value serves.
 type WriterOptions struct {
@@ -24,20 +27,23 @@ type Stats struct {
 // Writer adds chunks, layers and manifests to a repository, in bounded memory.
 // It belongs to one goroutine. Nothing that it writes is visible until a name is
 // set, so it may be abandoned at any point. After a failed upload every call fails.
+// What it has written is safe from garbage collection until Close, so set the name first.
 type Writer struct {
-	ctx    context.Context
-	repo   *Repo
-	packer *packer
-	known  knownChunks
-	donors donors
-	layers []*layer // finished and not yet stored
-	stats  Stats
+	ctx     context.Context
+	repo    *Repo
+	packer  *packer
+	pin     *pin
+	trusted map[PackID]bool // packs that are pinned and known to exist
+	known   knownChunks
+	donors  donors
+	layers  []*layer // finished and not yet stored
+	stats   Stats
 }
 
 // NewWriter returns a Writer whose work ends with ctx. The caller must close it.
 func (r *Repo) NewWriter(ctx context.Context, options WriterOptions) *Writer {
 	p := newPacker(ctx, r, options)
-	return &Writer{ctx: p.ctx, repo: r, packer: p}
+	return &Writer{ctx: p.ctx, repo: r, packer: p, pin: p.pin, trusted: map[PackID]bool{}}
 }
 
 // Put stores a copy of 1 to MaxChunk bytes, unless an equal chunk is known. The
@@ -61,7 +67,13 @@ func (w *Writer) Put(data []byte) (*Chunk, error) {
 }
 
 // Flush makes all chunks, and then all finished layers, durable and readable.
-func (w *Writer) Flush() error {
+func (w *Writer) Flush() error { return w.flush() }
+
+// flush also pins the given keys.
+func (w *Writer) flush(keys ...string) error {
+	if err := w.holdOutput(keys...); err != nil {
+		return cmp.Or(w.packer.err(), err)
+	}
 	if err := w.packer.flush(); err != nil {
 		return err
 	}
@@ -97,10 +109,10 @@ func (w *Writer) commit(m *Manifest, data []byte) (Digest, error) {
 	for _, l := range w.layers {
 		own[l.digest] = true
 	}
-	if err := w.Flush(); err != nil {
+	d, layers := Sum(data), m.layers()
+	if err := w.flush(Roots{[]Digest{d}, layers}.keys()...); err != nil {
 		return Digest{}, err
 	}
-	layers := m.layers()
 	err := forEach(w.ctx, len(layers), requests, func(ctx context.Context, i int) error {
 		if own[layers[i]] {
 			return nil
@@ -110,7 +122,6 @@ func (w *Writer) commit(m *Manifest, data []byte) (Digest, error) {
 	if err != nil {
 		return Digest{}, err
 	}
-	d := Sum(data)
 	if err := w.repo.store.Put(w.ctx, manifestKey(d), data); err != nil {
 		return Digest{}, err
 	}
@@ -125,5 +136,6 @@ func (w *Writer) Stats() Stats {
 	return stats
 }
 
-// Close abandons whatever was not flushed, and waits for background work to stop.
+// Close abandons whatever was not flushed, waits for background work to stop, and
+// gives up the Writer's pin.
 func (w *Writer) Close() { w.packer.close() }

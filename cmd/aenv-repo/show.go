@@ -20,6 +20,7 @@ type description struct {
 	Digest     repo.Digest       `json:"manifest"`
 	Generation uint64            `json:"generation,omitempty"`
 	Time       time.Time         `json:"time,omitzero"`
+	Expires    time.Time         `json:"expires,omitzero"`
 	Labels     map[string]string `json:"labels,omitempty"`
 	*repo.Manifest
 	Layers map[repo.Digest]repo.LayerInfo `json:"layers"`
@@ -47,7 +48,7 @@ func describe(ctx context.Context, r *repo.Repo, name string) (*description, err
 	if err != nil {
 		return nil, err
 	}
-	d := &description{ref.Name, ref.Manifest, ref.Generation, ref.Time, ref.Labels, m, map[repo.Digest]repo.LayerInfo{}}
+	d := &description{ref.Name, ref.Manifest, ref.Generation, ref.Time, ref.Expires, ref.Labels, m, map[repo.Digest]repo.LayerInfo{}}
 	for _, v := range m.Volumes {
 		for _, layer := range v.Layers {
 			if d.Layers[layer], err = r.Layer(ctx, layer); err != nil {
@@ -63,6 +64,9 @@ func (d *description) text() string {
 	if d.Name != "" {
 		f.add("Name", d.Name)
 		f.add("Updated", fmt.Sprintf("%s (generation %d)", d.Time.Format(time.RFC3339), d.Generation))
+	}
+	if !d.Expires.IsZero() {
+		f.add("Expires", d.Expires.Format(time.RFC3339))
 	}
 	f.add("Manifest", d.Digest.String())
 	if !d.Parent.IsZero() {
@@ -83,6 +87,9 @@ func (d *description) text() string {
 	}
 	for _, v := range d.Volumes {
 		f.add("Volume", v.Name+", "+size(v.Size))
+		for _, l := range v.Remote {
+			f.add("  Remote", l.Repository+"@"+l.Digest+", "+size(l.Size))
+		}
 		for _, layer := range v.Layers {
 			l := d.Layers[layer]
 			f.add("  Layer", fmt.Sprintf("%s, %s in %s and %s", layer.Short(), size(l.Bytes), count(l.Extents, "extent"), count(l.Packs, "pack")))

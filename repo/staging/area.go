@@ -4,6 +4,7 @@
 //	files/ID                   a sealed file that is in use
 //	captures/NAME/ID           a hard link to each file that the capture needs
 //	captures/NAME/record.json  written last: the capture exists once this does
+//	owner                      names this directory's pins in the repository
 //	lost/NAME.ID               a capture that could not be read at a start
 //
 // A start clears uppers/ and files/. The package does not know the format
@@ -53,6 +54,7 @@ type Config struct {
 type Area struct {
 	cfg   Config
 	repo  *repo.Repo
+	pins  *repo.Keeper
 	slots chan struct{} // bounds the uploads in progress
 	wake  chan struct{} // has the keeper look at unsaved
 
@@ -81,11 +83,16 @@ func Open(cfg Config, r *repo.Repo) (*Area, error) {
 		lineages: map[*Lineage]struct{}{},
 		unsaved:  map[*capture]time.Time{},
 	}
-	if err := a.load(); err != nil {
+	err := a.load()
+	if err == nil {
+		err = a.openPins()
+	}
+	if err != nil {
 		return nil, fmt.Errorf("open staging: %w", err)
 	}
 	a.ctx, a.cancel = context.WithCancel(context.Background())
 	a.workers.Go(a.keep)
+	a.workers.Go(a.trimPins)
 	return a, nil
 }
 
@@ -97,6 +104,7 @@ func (a *Area) Close() error {
 	a.mu.Unlock()
 	a.workers.Wait()
 	err := a.saveDue(time.Now().Add(24 * time.Hour))
+	a.closePins()
 
 	a.mu.Lock()
 	defer a.unlock()

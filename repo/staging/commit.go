@@ -91,7 +91,11 @@ func (a *Area) writeManifest(ctx context.Context, about about, tops []*Layer) (r
 	}
 	w := a.repo.NewWriter(ctx, repo.WriterOptions{})
 	defer w.Close()
-	return w.Commit(m)
+	digest, err := w.Commit(m)
+	if err != nil {
+		return repo.Digest{}, err
+	}
+	return digest, a.Hold(ctx, digest)
 }
 
 // settle commits layers in the background, without a manifest, unless some are

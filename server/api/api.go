@@ -131,13 +131,16 @@ type ForkResult struct {
 type NewSnapshot struct {
 	Name   string `json:"name,omitempty"`
 	Memory *bool  `json:"memory,omitempty"`
+	// Retention is how many seconds the snapshot is kept. E2B has no such field.
+	Retention *int64 `json:"retentionSeconds,omitempty"`
 }
 
 // Snapshot is a durable snapshot. Its ID works as a template and as a name in
 // the repository.
 type Snapshot struct {
-	SnapshotID string   `json:"snapshotID"`
-	Names      []string `json:"names"`
+	SnapshotID string    `json:"snapshotID"`
+	Names      []string  `json:"names"`
+	ExpiresAt  time.Time `json:"expiresAt,omitzero"`
 }
 
 // TemplateAlias says that a template exists.

@@ -91,7 +91,7 @@ func TestBadRequestsGetAJSONErrorWithTheCause(t *testing.T) {
 		{"GET /", "", 502, "port is not open", to(b.SandboxID, "8080")},
 		{"GET /", "", 400, "port from 1 to 65535", to(b.SandboxID, "65536")},
 		{"GET /", "", 403, "belongs to the node", to(b.SandboxID, "49982")},
-		{"GET /files?path=/etc/shadow", "", 401, "token", to(b.SandboxID, "49983")},
+		{"GET /files?path=/etc/shadow", "", 401, "signature", to(b.SandboxID, "49983")},
 	} {
 		code, text := n.request(t, c.line, c.body, c.headers...)
 		var failure api.Error

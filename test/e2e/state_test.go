@@ -82,7 +82,7 @@ func TestSixteenForksInheritAndDiverge(t *testing.T) {
 	stranger := children[0].Sandbox
 	stranger.EnvdAccessToken = source.EnvdAccessToken
 	_, err := source.node.Run(t.Context(), stranger, "true")
-	require.ErrorContains(t, err, "401")
+	require.ErrorContains(t, err, "unauthenticated")
 
 	// A child outlives its source, also through the repository.
 	require.NoError(t, source.node.Delete(t.Context(), source.SandboxID))

@@ -2,6 +2,7 @@ package rest
 
 import (
 	"net/http"
+	"time"
 
 	"aenv/repo"
 	"aenv/server/api"
@@ -11,16 +12,17 @@ import (
 func (s *Service) snapshot(r *http.Request) (reply, error) {
 	body, err := decode[api.NewSnapshot](r)
 	c := checker{err}
+	retention := time.Duration(c.number("retentionSeconds", body.Retention, 0, 1, maxSeconds)) * time.Second
 	if c.withMemory("memory", body.Memory); c.err != nil {
 		return reply{}, c.err
 	}
-	ref, err := s.Sandboxes.Snapshot(r.Context(), pathID(r), body.Name)
+	ref, err := s.Sandboxes.Snapshot(r.Context(), pathID(r), body.Name, retention)
 	return reply{status: http.StatusCreated, body: snapshotOf(ref)}, err
 }
 
 func snapshotOf(ref repo.Ref) api.Snapshot {
 	id := template.SnapshotID(ref.Name)
-	return api.Snapshot{SnapshotID: id, Names: []string{id}}
+	return api.Snapshot{SnapshotID: id, Names: []string{id}, ExpiresAt: ref.Expires}
 }
 
 func (s *Service) listSnapshots(r *http.Request) (reply, error) {

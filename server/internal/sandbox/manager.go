@@ -33,6 +33,8 @@ type Options struct {
 	AutoPause bool
 	// AutoPauseRetention is how long a sandbox paused by expiry is kept; zero is forever.
 	AutoPauseRetention time.Duration
+	// SnapshotRetention is how long a snapshot is kept unless its request says; zero is forever.
+	SnapshotRetention time.Duration
 	// CommitDelay is how long a pause waits for a resume before it is uploaded.
 	CommitDelay time.Duration
 	// GuestTimeout is how long a guest gets to flush its files, or to show that it is well.

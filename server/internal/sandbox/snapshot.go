@@ -1,45 +1,52 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
+	"time"
 
+	"aenv/blockdev/blockd"
 	"aenv/repo"
 	"aenv/server/internal/template"
 )
 
 // Snapshot stores a sandbox as a template, under a fresh name if name is empty,
 // and returns once that is durable. A running sandbox stalls only for the capture.
-func (m *Manager) Snapshot(ctx context.Context, id, name string) (repo.Ref, error) {
+// The snapshot is kept for retention, or if that is zero for the node's default.
+func (m *Manager) Snapshot(ctx context.Context, id, name string, retention time.Duration) (ref repo.Ref, err error) {
 	if name == "" {
 		name = newID()
 	}
 	if err := template.CheckName(name); err != nil {
-		return repo.Ref{}, err
+		return ref, err
 	}
-	var manifest repo.Digest
-	var capture string
-	err := m.with(ctx, id, func(s *sandbox, v view) (err error) {
-		switch {
-		case v.State == Running:
-			capture, err = v.machine.Checkpoint(m.flush(s, v))
-		case v.Durable():
-			manifest = v.Manifest
-		default: // holding the turn keeps its capture in place
-			ctx, cancel := context.WithCancel(ctx)
-			defer cancel()
-			defer context.AfterFunc(s.ctx, cancel)()
-			manifest, err = m.opts.Host.Commit(ctx, v.Capture)
+	// A capture keeps its manifest from the collector, so it must outlast this.
+	publish := func(ctx context.Context, source blockd.Source) (err error) {
+		if source.Capture != "" {
+			if source.Manifest, err = m.opts.Host.Commit(ctx, source.Capture); err != nil {
+				return err
+			}
 		}
+		expires := after(time.Now(), cmp.Or(retention, m.opts.SnapshotRetention))
+		ref, err = m.opts.Templates.Publish(ctx, name, id, source.Manifest, expires)
 		return err
+	}
+	var capture string
+	err = m.with(ctx, id, func(s *sandbox, v view) (err error) {
+		if v.State == Running {
+			capture, err = v.machine.Checkpoint(m.flush(s, v))
+			return err
+		}
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(s.ctx, cancel)()
+		return publish(ctx, v.source()) // holding the turn keeps its capture in place
 	})
 	if capture != "" {
 		defer m.opts.Host.Drop(capture)
-		manifest, err = m.opts.Host.Commit(ctx, capture)
+		err = publish(ctx, blockd.Source{Capture: capture})
 	}
-	if err != nil {
-		return repo.Ref{}, err
-	}
-	return m.opts.Templates.Publish(ctx, name, id, manifest)
+	return ref, err
 }
 
 // flush reports whether the guest wrote its files out in time. Its memory holds

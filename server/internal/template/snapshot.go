@@ -3,6 +3,7 @@ package template
 import (
 	"context"
 	"strings"
+	"time"
 
 	"aenv/repo"
 	"aenv/server/internal/fault"
@@ -31,9 +32,9 @@ func CheckName(name string) error {
 	return nil
 }
 
-// Publish names a committed snapshot of a sandbox.
-func (c *Catalog) Publish(ctx context.Context, name, sandboxID string, manifest repo.Digest) (repo.Ref, error) {
-	return c.repo.SetName(ctx, repo.Ref{Name: name, Manifest: manifest, Labels: map[string]string{labelSandbox: sandboxID}})
+// Publish names a committed snapshot of a sandbox. A zero expiry is never.
+func (c *Catalog) Publish(ctx context.Context, name, sandboxID string, manifest repo.Digest, expires time.Time) (repo.Ref, error) {
+	return c.repo.SetName(ctx, repo.Ref{Name: name, Manifest: manifest, Expires: expires, Labels: map[string]string{labelSandbox: sandboxID}})
 }
 
 // Delete removes a template's name. Sandboxes made from it go on.

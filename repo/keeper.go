@@ -1,0 +1,124 @@
+package repo
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"aenv/repo/store"
+)
+
+// keeperPinLife is how long a node may be down before what its local captures
+// build on can be collected.
+const keeperPinLife = 7 * 24 * time.Hour
+
+// Roots are manifests and layers, which stand for all that they need.
+type Roots struct {
+	Manifests, Layers []Digest
+}
+
+func (r Roots) keys() []string {
+	var keys []string
+	for _, d := range r.Manifests {
+		keys = append(keys, manifestKey(d))
+	}
+	for _, d := range r.Layers {
+		keys = append(keys, layerKey(d))
+	}
+	return keys
+}
+
+// Keeper protects a changing set of objects from garbage collection, for a
+// long-lived reader such as a node. Hold may run concurrently with anything.
+type Keeper struct {
+	repo  *Repo
+	owner string
+
+	mu     sync.Mutex
+	pin    *pin
+	recent map[string]bool // given to Hold since the last Trim
+	stale  bool            // earlier pins of this owner may be left
+}
+
+// NewKeeper returns a Keeper that takes over from earlier ones of the same owner
+// at its first Trim. The owner is a secret-free ID that no other live Keeper has.
+func (r *Repo) NewKeeper(owner string) *Keeper {
+	k := &Keeper{repo: r, owner: Sum([]byte(owner)).Hex()[:24] + ".", recent: map[string]bool{}, stale: true}
+	k.pin = k.newPin()
+	return k
+}
+
+func (k *Keeper) newPin() *pin { return k.repo.newPin(k.owner+newWriterID().String(), keeperPinLife) }
+
+// Hold protects roots until the second Trim from now, or returns ErrNotFound if
+// one is gone. For roots that it holds already it makes no request.
+func (k *Keeper) Hold(ctx context.Context, roots Roots) error {
+	keys := roots.keys()
+	k.mu.Lock()
+	for _, key := range keys {
+		k.recent[key] = true
+	}
+	p := k.pin
+	k.mu.Unlock()
+	err := p.holdChecked(ctx, keys, func(fresh []string) error {
+		return forEach(ctx, len(fresh), requests, func(ctx context.Context, i int) error {
+			_, err := k.repo.store.Get(ctx, fresh[i], 0, 1)
+			if errors.Is(err, store.ErrNotFound) {
+				return errorf(ErrNotFound, "%s has no %s", k.repo, fresh[i])
+			}
+			return err
+		})
+	})
+	k.mu.Lock()
+	replaced := k.pin != p
+	k.mu.Unlock()
+	if err != nil && replaced && ctx.Err() == nil {
+		return k.Hold(ctx, roots)
+	}
+	return err
+}
+
+// Trim lets go of all but what inUse returns and what Hold was given since the
+// last Trim. Calls must not overlap.
+func (k *Keeper) Trim(ctx context.Context, inUse func() Roots) error {
+	return k.keepOnly(ctx, inUse, true)
+}
+
+// Close lets go of all but the given roots, which stay protected for seven days.
+func (k *Keeper) Close(ctx context.Context, roots Roots) error {
+	defer func() { k.pin.stop() }()
+	return k.keepOnly(ctx, func() Roots { return roots }, false)
+}
+
+func (k *Keeper) keepOnly(ctx context.Context, inUse func() Roots, withRecent bool) error {
+	keys := inUse().keys()
+	k.mu.Lock()
+	if withRecent {
+		keys = slices.AppendSeq(keys, maps.Keys(k.recent))
+	}
+	keys = distinct(keys)
+	clear(k.recent)
+	old := k.pin
+	if !k.stale && old.check() == nil && slices.Equal(keys, old.keys()) {
+		k.mu.Unlock()
+		return nil
+	}
+	next := k.newPin()
+	k.pin, k.stale = next, true
+	k.mu.Unlock()
+
+	old.stop()
+	if err := next.hold(ctx, keys...); err != nil {
+		return err
+	}
+	if err := k.repo.releasePins(ctx, pinsDir+k.owner, next.dir); err != nil {
+		return err
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.stale = false
+	return nil
+}

@@ -1,0 +1,151 @@
+package repo
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+)
+
+// A pin is a lease that keeps the objects that it lists, and all that they need,
+// from the collector. Whoever writes a layer, a manifest or a name, or relies on
+// one that no name of its own keeps, does so under a pin.
+//
+// The holder posts keys and then looks for a collector that is about to delete
+// them; the collector posts what it is about to delete and then reads the pins.
+// So at least one sees the other, and an object that exists after hold stays.
+const (
+	pinsDir = "pins/"
+	// writerPinLife is how long a writer that died keeps its garbage alive.
+	writerPinLife = time.Hour
+	// releaseTimeout bounds a release. A pin that stays behind only expires later.
+	releaseTimeout = 10 * time.Second
+)
+
+type pin struct {
+	*lease
+	heldMu sync.Mutex
+	held   map[string]bool
+}
+
+func (r *Repo) newPin(holder string, life time.Duration) *pin {
+	return &pin{lease: r.newLease(pinsDir, holder, life), held: map[string]bool{}}
+}
+
+// fresh returns those of the keys that are not held yet.
+func (p *pin) fresh(keys []string) []string {
+	p.heldMu.Lock()
+	defer p.heldMu.Unlock()
+	return distinct(slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return p.held[key] }))
+}
+
+func (p *pin) keys() []string {
+	p.heldMu.Lock()
+	defer p.heldMu.Unlock()
+	return slices.Sorted(maps.Keys(p.held))
+}
+
+// hold pins objects, which need not exist yet.
+func (p *pin) hold(ctx context.Context, keys ...string) error {
+	return p.holdChecked(ctx, keys, func([]string) error { return nil })
+}
+
+// establish makes sure that the pin exists, even if it lists nothing.
+func (p *pin) establish(ctx context.Context) error {
+	if p.posted() {
+		return p.check()
+	}
+	_, err := p.post(ctx, nil)
+	return err
+}
+
+// holdChecked is hold with a look at the newly pinned keys, which count as held
+// only if that succeeds.
+func (p *pin) holdChecked(ctx context.Context, keys []string, look func(fresh []string) error) error {
+	if keys = p.fresh(keys); len(keys) == 0 {
+		return p.check()
+	}
+	if _, err := p.post(ctx, keys); err != nil {
+		return err
+	}
+	for wait := 10 * time.Millisecond; ; wait = min(2*wait, 5*time.Second) {
+		condemned, err := p.condemned(ctx, keys)
+		if err != nil {
+			return err
+		} else if !condemned {
+			break
+		}
+		if err := sleep(ctx, wait); err != nil {
+			return err
+		}
+	}
+	if err := look(keys); err != nil {
+		return err
+	}
+	p.heldMu.Lock()
+	for _, key := range keys {
+		p.held[key] = true
+	}
+	p.heldMu.Unlock()
+	return p.check()
+}
+
+// condemned reports whether a live collector may be deleting one of the sorted keys.
+func (p *pin) condemned(ctx context.Context, keys []string) (bool, error) {
+	collectors, err := p.repo.listLeases(ctx, collectorsDir)
+	if err != nil {
+		return false, err
+	}
+	for _, collector := range collectors {
+		for _, part := range collector.objects {
+			batch, err := p.repo.readPart(ctx, part)
+			if err != nil {
+				return false, err
+			}
+			if !slices.ContainsFunc(batch, func(key string) bool { _, found := slices.BinarySearch(keys, key); return found }) {
+				continue
+			}
+			if now, err := p.storeTime(ctx); err != nil || !collector.expired(now) {
+				return true, err
+			}
+		}
+	}
+	return false, nil
+}
+
+// bound returns a context that also ends when the pin lapses.
+func (p *pin) bound(ctx context.Context) (context.Context, context.CancelCauseFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	context.AfterFunc(p.ctx, func() { cancel(context.Cause(p.ctx)) })
+	return ctx, cancel
+}
+
+// release gives the pin up, as far as the store allows.
+func (p *pin) release() {
+	if p.stop() {
+		ctx, cancel := context.WithTimeout(context.Background(), releaseTimeout)
+		defer cancel()
+		_ = p.repo.releasePins(ctx, p.dir, "")
+	}
+}
+
+// releasePins ends the pins under prefix but for one. A collector at work may have
+// passed the names that they led to, so then they stay until the next collection.
+func (r *Repo) releasePins(ctx context.Context, prefix, except string) error {
+	collectors, err := r.listKeys(ctx, collectorsDir)
+	if err != nil {
+		return err
+	}
+	pins, err := r.listLeases(ctx, prefix)
+	for _, p := range pins {
+		switch {
+		case err != nil || p.dir == except || p.released:
+		case len(collectors) > 0:
+			err = r.store.Put(ctx, p.dir+releasedPart, nil)
+		default:
+			err = r.deleteLease(ctx, p)
+		}
+	}
+	return err
+}
