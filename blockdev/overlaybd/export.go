@@ -64,21 +64,22 @@ func (s layerSource) write(ctx context.Context, w io.Writer, compression Compres
 	if err != nil {
 		return err
 	}
-	encode := func(w io.Writer) error {
-		return lsmt.Encode(w, extents, s.size(), func(w io.Writer) error { return s.copyData(ctx, w, extents, progress) })
-	}
 	if compression == None {
-		return encode(w)
+		return s.encode(ctx, w, extents, progress)
 	}
 	algorithm := zfile.LZ4
 	if compression == Zstd {
 		algorithm = zfile.Zstd
 	}
 	z := zfile.NewWriter(w, algorithm)
-	if err := encode(z); err != nil {
+	if err := s.encode(ctx, z, extents, progress); err != nil {
 		return err
 	}
 	return z.Close()
+}
+
+func (s layerSource) encode(ctx context.Context, w io.Writer, extents []lsmt.Extent, progress func(done, total int64)) error {
+	return lsmt.Encode(w, extents, s.size(), func(w io.Writer) error { return s.copyData(ctx, w, extents, progress) })
 }
 
 func (s layerSource) size() int64 { return roundUp(s.view.Size(), lsmt.Sector) }

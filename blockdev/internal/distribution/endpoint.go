@@ -22,10 +22,11 @@ var errStalled = fmt.Errorf("no answer for %s", stallLimit)
 
 // endpoint is a repository at one host: the origin or a mirror.
 type endpoint struct {
-	name      name.Repository
-	transport http.RoundTripper
-	client    atomic.Pointer[http.Client] // logged in, or nil
-	loggingIn chan struct{}
+	name        name.Repository
+	transport   http.RoundTripper
+	client      atomic.Pointer[http.Client] // logged in, or nil
+	loggingIn   chan struct{}
+	unreachable atomic.Pointer[time.Time] // when it last gave no answer
 }
 
 func newEndpoint(at name.Repository, t http.RoundTripper) *endpoint {

@@ -18,6 +18,9 @@ const (
 	firstPause = 100 * time.Millisecond
 )
 
+// holdOff is how long a mirror that gave no answer is asked last.
+const holdOff = time.Minute
+
 // ErrPermanent marks a failure that waiting will not mend: a blob is gone, or a
 // registry cannot serve it as asked.
 var ErrPermanent = errors.New("permanent failure")
@@ -75,13 +78,16 @@ func (r *Repository) try(ctx context.Context, do func(*endpoint) error) error {
 func (r *Repository) tryEach(ctx context.Context, do func(*endpoint) error) (again bool, err error) {
 	var failures []string
 	allPermanent := true
-	for _, e := range r.endpoints {
+	for _, e := range r.inOrder() {
 		if err = classify(do(e)); err == nil {
 			return false, nil
 		} else if ctx.Err() != nil {
 			return false, context.Cause(ctx)
 		}
 		final := errors.Is(err, ErrPermanent)
+		if !final && status(err) == 0 {
+			e.unreachable.Store(new(time.Now()))
+		}
 		allPermanent, again = allPermanent && final, again || !final && !refused(err)
 		failures = append(failures, fmt.Sprintf("%s: %.1000s", e.name.RegistryStr(), err))
 	}
@@ -89,4 +95,17 @@ func (r *Repository) tryEach(ctx context.Context, do func(*endpoint) error) (aga
 		err = Permanent(err)
 	}
 	return again, err
+}
+
+// inOrder spares each request the time-out of a mirror that is down.
+func (r *Repository) inOrder() []*endpoint {
+	var first, last []*endpoint
+	for _, e := range r.endpoints {
+		if at := e.unreachable.Load(); at != nil && time.Since(*at) < holdOff {
+			last = append(last, e)
+		} else {
+			first = append(first, e)
+		}
+	}
+	return append(first, last...)
 }
