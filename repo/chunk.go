@@ -44,6 +44,9 @@ func (e Extent) clip(from, to int64) Extent {
 	return e
 }
 
+// decodeSlack is the spare room that lets zstd copy in whole words, which is faster.
+const decodeSlack = 32
+
 var encoder = sync.OnceValue(func() *zstd.Encoder {
 	return must(zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest),
 		zstd.WithEncoderCRC(false), zstd.WithWindowSize(2*MaxChunk)))
@@ -79,7 +82,7 @@ func DecodeChunk(c Chunk, stored []byte) ([]byte, error) {
 	plain := stored
 	if len(stored) != int(c.Size) {
 		var err error
-		if plain, err = decoder().DecodeAll(stored, make([]byte, 0, c.Size)); err != nil {
+		if plain, err = decoder().DecodeAll(stored, make([]byte, 0, c.Size+decodeSlack)); err != nil {
 			return nil, errorf(ErrCorrupt, "chunk %s does not decompress: %v", c.Digest.Short(), err)
 		}
 	}

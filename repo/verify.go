@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -31,53 +31,150 @@ type Damage struct {
 	Names []string `json:"names"`
 }
 
-// Verify reads everything that the given names need, or all names if there are
-// none, and each pack once. Damage goes into the report; an error means that the
-// check could not be made. Where the store is writable, damaged packs are marked,
-// so that importing or copying the same data again mends the names.
-// progress, which may be nil, is told the bytes read so far.
+// Verify reads everything that the given names or manifest digests need, or all
+// names if there are none, and each pack once. Damage goes into the report; an
+// error means that the check could not be made. Where the store is writable,
+// damaged packs are marked, so that importing or copying the same data again mends
+// the names. progress, which may be nil, is told the bytes read so far.
 func (r *Repo) Verify(ctx context.Context, names []string, progress func(bytes int64)) (*Report, error) {
-	v := verifier{
+	return r.newVerifier(progress).run(ctx, names)
+}
+
+// verifier checks each manifest, layer, page and pack once, in parallel. It pins
+// nothing, so it reports only the damage that a name still leads to.
+type verifier struct {
+	repo    *Repo
+	meter   meter
+	layers  once[Digest, finding]
+	pages   once[pageCopy, pageVerdict]
+	packs   once[PackID, bool] // whether sound
+	tables  *lru.Cache[PackID, []Chunk]
+	reading chan struct{} // bounds the whole packs in memory
+
+	mu     sync.Mutex
+	causes map[string]string // by key
+	damage map[string]*Damage
+	// What a repair has to replace.
+	badManifests []Digest
+	badLayers    []Digest // damaged, or placed in a damaged pack
+	badPacks     map[PackID]bool
+}
+
+// finding holds the keys of the damaged objects that a manifest or layer needs.
+type finding struct {
+	touched []string // all of them
+	fatal   []string // those that keep it from being read whole
+}
+
+func mergeFindings(findings []finding) (all finding) {
+	for _, f := range findings {
+		all.touched, all.fatal = append(all.touched, f.touched...), append(all.fatal, f.fatal...)
+	}
+	return finding{distinct(all.touched), distinct(all.fatal)}
+}
+
+type pageVerdict struct {
+	packs []PackID // that hold its chunks
+	keys  []string
+	fault error // the placement is wrong, in whichever layer has the page
+}
+
+func (r *Repo) newVerifier(progress func(int64)) *verifier {
+	return &verifier{
 		repo: r, meter: meter{report: progress},
-		damage: map[string]*Damage{}, layers: map[Digest][]string{}, pages: map[pageKey][]string{},
-		sound: map[PackID]bool{}, tables: must(lru.New[PackID, []Chunk](256)),
+		causes: map[string]string{}, damage: map[string]*Damage{}, badPacks: map[PackID]bool{},
+		tables: must(lru.New[PackID, []Chunk](256)), reading: make(chan struct{}, min(runtime.GOMAXPROCS(0), 8)),
 	}
-	report := &Report{Damage: []Damage{}}
-	check := func(ref Ref, err error) error {
-		report.Names++
-		return v.checkName(ctx, ref, err)
-	}
-	for _, name := range names {
-		ref, err := r.Resolve(ctx, name)
-		ref.Name = name
-		if err := check(ref, err); err != nil {
-			return nil, err
+}
+
+func (v *verifier) run(ctx context.Context, names []string) (*Report, error) {
+	report := &Report{}
+	var digests []Digest
+	var readable []string
+	err := v.eachName(ctx, names, func(ref Ref, err error) error {
+		if report.Names++; err == nil {
+			digests, readable = append(digests, ref.Manifest), append(readable, ref.Name)
+			return nil
 		}
+		found, err := v.lost(err)
+		v.blame(ref.Name, found)
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
-	if len(names) == 0 {
-		for ref, err := range r.Names(ctx, "", "") {
-			if err := check(ref, err); err != nil {
-				return nil, err
-			}
+	var manifests once[Digest, finding]
+	found, err := checkEach(ctx, &manifests, digests, v.checkManifest)
+	if err != nil {
+		return nil, err
+	}
+	err = forEach(ctx, len(found), requests, func(ctx context.Context, i int) error {
+		if found[i].touched != nil && v.moved(ctx, readable[i], digests[i]) {
+			found[i] = finding{}
 		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
 	}
-	report.Layers, report.Packs, report.Bytes = len(v.layers), len(v.sound), v.meter.total
-	for _, key := range slices.Sorted(maps.Keys(v.damage)) {
-		report.Damage = append(report.Damage, *v.damage[key])
+	for i, name := range readable {
+		v.blame(name, found[i])
 	}
+	report.Layers, report.Packs, report.Bytes = len(v.layers.cells), len(v.packs.cells), v.meter.total
+	report.Damage = v.sortedDamage()
 	return report, nil
 }
 
-// verifier remembers, for each layer and page, the keys of the damaged objects
-// that it needs.
-type verifier struct {
-	repo   *Repo
-	meter  meter
-	damage map[string]*Damage
-	layers map[Digest][]string
-	pages  map[pageKey][]string
-	sound  map[PackID]bool // of each pack that was read
-	tables *lru.Cache[PackID, []Chunk]
+// moved reports whether a name has left a manifest, whose data may then be collected.
+func (v *verifier) moved(ctx context.Context, name string, manifest Digest) bool {
+	ref, err := v.repo.Resolve(ctx, name)
+	return errors.Is(err, ErrNotFound) || err == nil && ref.Manifest != manifest
+}
+
+func (v *verifier) sortedDamage() []Damage {
+	all := []Damage{}
+	for _, key := range slices.Sorted(maps.Keys(v.damage)) {
+		all = append(all, *v.damage[key])
+	}
+	return all
+}
+
+// eachName visits the given names, or all. A digest stands for its own name.
+func (v *verifier) eachName(ctx context.Context, names []string, visit func(Ref, error) error) error {
+	for _, name := range names {
+		var ref Ref
+		var err error
+		if !strings.HasPrefix(name, digestPrefix) {
+			ref, err = v.repo.Resolve(ctx, name)
+		} else if ref.Manifest, err = ParseDigest(name); err == nil {
+			if _, lost := v.repo.Manifest(ctx, ref.Manifest); errors.Is(lost, ErrNotFound) {
+				err = lost // nothing says that it should be there
+			}
+		}
+		ref.Name = name
+		if err := visit(ref, err); err != nil {
+			return err
+		}
+	}
+	if len(names) == 0 {
+		for ref, err := range v.repo.Names(ctx, "", "") {
+			if err := visit(ref, err); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// checkEach returns check's result for each key, running it in parallel for the new ones.
+func checkEach[K comparable, V any](ctx context.Context, known *once[K, V], keys []K, check func(context.Context, K) (V, error)) ([]V, error) {
+	return known.get(ctx, keys, func(fresh []int, set func(int, V)) error {
+		return forEach(ctx, len(fresh), requests, func(ctx context.Context, n int) error {
+			value, err := check(ctx, keys[fresh[n]])
+			set(fresh[n], value)
+			return err
+		})
+	})
 }
 
 // note records damage and returns its key. Any other error is passed on.
@@ -86,23 +183,45 @@ func (v *verifier) note(err error) ([]string, error) {
 	if !ok {
 		return nil, err
 	}
-	if v.damage[damage.Key] == nil {
-		v.damage[damage.Key] = &Damage{Key: damage.Key, Cause: damage.Cause.Error(), Names: []string{}}
-	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.causes[damage.Key] = cmp.Or(v.causes[damage.Key], damage.Cause.Error())
 	return []string{damage.Key}, nil
 }
 
-func (v *verifier) checkName(ctx context.Context, ref Ref, err error) error {
-	var keys []string
-	if err == nil {
-		keys, err = v.checkManifest(ctx, ref.Manifest)
-	} else {
-		keys, err = v.note(err)
+// lost is note for an object without which nothing can be read.
+func (v *verifier) lost(err error) (finding, error) {
+	keys, err := v.note(err)
+	return finding{keys, keys}, err
+}
+
+func (v *verifier) blame(name string, found finding) {
+	for _, key := range found.touched {
+		if v.damage[key] == nil {
+			v.damage[key] = &Damage{Key: key, Cause: v.causes[key], Names: []string{}}
+		}
 	}
-	for _, key := range distinct(keys) {
-		v.damage[key].Names = append(v.damage[key].Names, ref.Name)
+	for _, key := range found.fatal {
+		v.damage[key].Names = append(v.damage[key].Names, name)
 	}
-	return err
+}
+
+func (v *verifier) list(bad *[]Digest, d Digest) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	*bad = append(*bad, d)
+}
+
+// distrust keeps writers from referring to a pack, and makes a copy replace the
+// layers that do.
+func (v *verifier) distrust(ctx context.Context, id PackID) {
+	v.mu.Lock()
+	known := v.badPacks[id]
+	v.badPacks[id] = true
+	v.mu.Unlock()
+	if !known {
+		_ = v.repo.store.Put(ctx, damagedDir+id.String(), nil) // only a hint, and the store may be read-only
+	}
 }
 
 func distinct(keys []string) []string {
@@ -110,132 +229,15 @@ func distinct(keys []string) []string {
 	return slices.Compact(keys)
 }
 
-func (v *verifier) checkManifest(ctx context.Context, d Digest) ([]string, error) {
+func (v *verifier) checkManifest(ctx context.Context, d Digest) (finding, error) {
 	m, err := v.repo.Manifest(ctx, d)
 	if errors.Is(err, ErrNotFound) {
 		err = v.repo.damaged(manifestKey(d), errMissing)
 	}
 	if err != nil {
-		return v.note(err)
+		v.list(&v.badManifests, d)
+		return v.lost(err)
 	}
-	var all []string
-	for _, layer := range m.layers() {
-		keys, done := v.layers[layer]
-		if !done {
-			if keys, err = v.checkLayer(ctx, layer); err != nil {
-				return nil, err
-			}
-			v.layers[layer] = keys
-		}
-		all = append(all, keys...)
-	}
-	return all, nil
-}
-
-func (v *verifier) checkLayer(ctx context.Context, d Digest) ([]string, error) {
-	l, err := v.repo.layer(ctx, d)
-	if err != nil {
-		return v.note(err)
-	}
-	if err := v.checkPacks(ctx, l.packs); err != nil {
-		return nil, err
-	}
-	listed := map[PackID]bool{}
-	for _, id := range l.packs {
-		listed[id] = true
-	}
-	var all []string
-	for _, ref := range l.pages {
-		key := pageKey{ref.index.Digest, ref.locations.Digest}
-		keys, done := v.pages[key]
-		if !done || len(keys) > 0 || !v.sound[ref.index.Pack] || !v.sound[ref.locations.Pack] {
-			if keys, err = v.checkPage(ctx, d, ref, listed); err != nil {
-				return nil, err
-			}
-			v.pages[key] = keys
-		}
-		all = append(all, keys...)
-	}
-	return distinct(all), nil
-}
-
-// checkPage checks that each chunk lies where the page says. In a sound pack the
-// table vouches for that; in a damaged one the chunk itself is read.
-func (v *verifier) checkPage(ctx context.Context, owner Digest, ref pageRef, listed map[PackID]bool) ([]string, error) {
-	pages, err := v.repo.readPages(ctx, v.repo, owner, []pageRef{ref})
-	if err != nil {
-		return v.note(err)
-	}
-	suspects := map[PackID][]Chunk{}
-	for _, c := range pages[0].chunks {
-		if listed[c.Pack] && !v.sound[c.Pack] {
-			suspects[c.Pack] = append(suspects[c.Pack], c)
-			continue
-		}
-		found := false
-		if listed[c.Pack] {
-			if found, err = v.inTable(ctx, c); err != nil {
-				return v.note(err)
-			}
-		}
-		if !found {
-			return v.note(v.repo.damaged(layerKey(owner), fmt.Errorf("it misplaces chunk %s", c.Digest.Short())))
-		}
-	}
-	var all []string
-	for _, chunks := range suspects {
-		keys, err := v.note(v.repo.FetchChunks(ctx, chunks, func(int, []byte, []byte) {}))
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, keys...)
-	}
-	return all, nil
-}
-
-func (v *verifier) inTable(ctx context.Context, c Chunk) (bool, error) {
-	table, ok := v.tables.Get(c.Pack)
-	if !ok {
-		var err error
-		if table, err = v.repo.packTable(ctx, c.Pack); err != nil {
-			return false, err
-		}
-		v.tables.Add(c.Pack, table)
-	}
-	i, ok := slices.BinarySearchFunc(table, c, func(a, b Chunk) int { return cmp.Compare(a.Offset, b.Offset) })
-	return ok && table[i] == c, nil
-}
-
-// checkPacks reads, in parallel, those of the packs that were not read before.
-func (v *verifier) checkPacks(ctx context.Context, ids []PackID) error {
-	ids = slices.DeleteFunc(slices.Clone(ids), func(id PackID) bool {
-		_, read := v.sound[id]
-		return read
-	})
-	var mu sync.Mutex
-	return forEach(ctx, len(ids), min(runtime.GOMAXPROCS(0), 8), func(ctx context.Context, i int) error {
-		damage := v.checkPack(ctx, ids[i])
-		if errors.Is(damage, ErrCorrupt) {
-			_ = v.repo.store.Put(ctx, damagedDir+ids[i].String(), nil) // only a hint, and the store may be read-only
-		}
-		mu.Lock()
-		defer mu.Unlock()
-		v.sound[ids[i]] = damage == nil
-		_, err := v.note(damage)
-		return err
-	})
-}
-
-func (v *verifier) checkPack(ctx context.Context, id PackID) error {
-	data, err := v.repo.readPack(ctx, id, 0, maxPack)
-	if err != nil {
-		return err
-	}
-	v.meter.add(int64(len(data)))
-	table, err := checkPackBytes(id, data)
-	if err != nil {
-		return v.repo.damaged(id.key(), err)
-	}
-	v.tables.Add(id, table)
-	return nil
+	found, err := checkEach(ctx, &v.layers, m.layers(), v.checkLayer)
+	return mergeFindings(found), err
 }
