@@ -13,6 +13,7 @@ package blockd
 import (
 	"time"
 
+	"aenv/blockdev/registry"
 	"aenv/repo"
 	"aenv/repo/staging"
 )
@@ -34,6 +35,8 @@ type Config struct {
 	// ReadDeadline is how long a read waits for a failing store before it gives
 	// EIO. Zero means 10 minutes.
 	ReadDeadline time.Duration
+	// Registry says how remote layers are reached.
+	Registry registry.Options
 }
 
 // Source is what a run starts from. Exactly one field is set.

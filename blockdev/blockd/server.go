@@ -15,6 +15,7 @@ import (
 
 	"aenv/blockdev/internal/fusefs"
 	"aenv/blockdev/internal/lsmt"
+	"aenv/blockdev/overlaybd"
 	"aenv/cache"
 	"aenv/repo"
 	"aenv/repo/location"
@@ -65,7 +66,9 @@ func (s *server) openParts(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 	s.closers = append(s.closers, s.cache.Close)
-	s.reader = s.repo.NewReader(s.cache)
+	remote := overlaybd.NewRemote(cfg.Registry, s.cache)
+	s.closers = append(s.closers, remote.Close)
+	s.reader = s.repo.NewReader(s.cache).WithRemote(remote.Open)
 	return s.openStaging(cfg)
 }
 

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"syscall"
@@ -46,7 +47,7 @@ func Start(ctx context.Context, command []string, cfg Config) (*Client, error) {
 		return nil, err
 	}
 	if c != nil {
-		if c.server == want {
+		if reflect.DeepEqual(c.server, want) {
 			return c, nil
 		}
 		err := c.shutdown(ctx, request{IfIdle: true})

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 
@@ -21,9 +22,22 @@ const (
 	maxLayers     = 1024
 )
 
+// source holds the layers of images. It need not check them.
+type source interface {
+	layer(v1.Descriptor) (io.ReadCloser, error)
+}
+
+// catalog is a source that holds documents too. It refuses any above maxDocument.
+type catalog interface {
+	source
+	manifest(v1.Descriptor) ([]byte, error)
+	config(v1.Descriptor) ([]byte, error)
+}
+
 // ociImage is an image whose manifest and configuration match their digests.
 type ociImage struct {
-	v1.Image
+	source   source
+	origin   string // for repo.Image.Source
 	digest   v1.Hash
 	manifest *v1.Manifest
 	config   *v1.ConfigFile
@@ -32,8 +46,8 @@ type ociImage struct {
 
 // chooser finds the best image for a platform in nested indexes.
 type chooser struct {
-	want  v1.Platform
-	check func(v1.Hash) error // may refuse a document before it is read
+	want   v1.Platform
+	source catalog
 
 	read   int
 	best   *ociImage
@@ -41,8 +55,8 @@ type chooser struct {
 }
 
 // choose searches the given manifests of an index. Of equal images it takes the first.
-func (c *chooser) choose(index v1.ImageIndex, manifests []v1.Descriptor) (*ociImage, error) {
-	switch err := c.search(index, manifests, 1); {
+func (c *chooser) choose(manifests []v1.Descriptor) (*ociImage, error) {
+	switch err := c.search(manifests, 1); {
 	case c.best != nil && (err == nil || variant(c.best.platform) == variant(c.want)):
 		return c.best, nil
 	case err != nil:
@@ -54,7 +68,7 @@ func (c *chooser) choose(index v1.ImageIndex, manifests []v1.Descriptor) (*ociIm
 	return nil, fmt.Errorf("no image for the platform %s; there are: %s", c.want, strings.Join(slices.Compact(c.others), ", "))
 }
 
-func (c *chooser) search(index v1.ImageIndex, manifests []v1.Descriptor, depth int) error {
+func (c *chooser) search(manifests []v1.Descriptor, depth int) error {
 	if depth > maxIndexDepth {
 		return fmt.Errorf("indexes nest deeper than the limit of %d", maxIndexDepth)
 	}
@@ -63,9 +77,9 @@ func (c *chooser) search(index v1.ImageIndex, manifests []v1.Descriptor, depth i
 		switch {
 		case isAttestation(d), d.Platform != nil && d.Platform.OS != "" && !c.wants(*d.Platform):
 		case d.MediaType.IsIndex():
-			err = c.searchIndex(index, d, depth)
+			err = c.searchIndex(d, depth)
 		case d.MediaType.IsImage():
-			err = c.consider(index, d)
+			err = c.consider(d)
 		}
 		if err != nil {
 			return fmt.Errorf("manifest %s: %w", d.Digest, err)
@@ -87,22 +101,15 @@ func (c *chooser) wants(p v1.Platform) bool {
 	return c.best == nil || variant(normalize(p)) > variant(c.best.platform)
 }
 
-func (c *chooser) admit(h v1.Hash) error {
+func (c *chooser) readManifest(d v1.Descriptor) ([]byte, error) {
 	if c.read++; c.read > maxDocuments {
-		return fmt.Errorf("the source exceeds the limit of %d manifests", maxDocuments)
+		return nil, fmt.Errorf("the source exceeds the limit of %d manifests", maxDocuments)
 	}
-	return c.check(h)
+	return verified(c.source.manifest, d)
 }
 
-func (c *chooser) searchIndex(parent v1.ImageIndex, d v1.Descriptor, depth int) error {
-	if err := c.admit(d.Digest); err != nil {
-		return err
-	}
-	index, err := parent.ImageIndex(d.Digest)
-	if err != nil {
-		return err
-	}
-	raw, err := verified(index.RawManifest, d.Digest)
+func (c *chooser) searchIndex(d v1.Descriptor, depth int) error {
+	raw, err := c.readManifest(d)
 	if err != nil {
 		return err
 	}
@@ -110,21 +117,15 @@ func (c *chooser) searchIndex(parent v1.ImageIndex, d v1.Descriptor, depth int) 
 	if err != nil {
 		return err
 	}
-	return c.search(index, m.Manifests, depth+1)
+	return c.search(m.Manifests, depth+1)
 }
 
-func (c *chooser) consider(index v1.ImageIndex, d v1.Descriptor) (err error) {
-	if err := c.admit(d.Digest); err != nil {
-		return err
-	}
-	image := &ociImage{digest: d.Digest}
-	if image.Image, err = index.Image(d.Digest); err != nil {
-		return err
-	}
-	raw, err := verified(image.RawManifest, d.Digest)
+func (c *chooser) consider(d v1.Descriptor) error {
+	raw, err := c.readManifest(d)
 	if err != nil {
 		return err
 	}
+	image := &ociImage{source: c.source, origin: "oci@" + d.Digest.String(), digest: d.Digest}
 	if image.manifest, err = v1.ParseManifest(bytes.NewReader(raw)); err != nil {
 		return err
 	}
@@ -144,11 +145,7 @@ func (c *chooser) consider(index v1.ImageIndex, d v1.Descriptor) (err error) {
 }
 
 func (c *chooser) readConfig(image *ociImage) error {
-	digest := image.manifest.Config.Digest
-	if err := c.check(digest); err != nil {
-		return err
-	}
-	raw, err := verified(image.RawConfigFile, digest)
+	raw, err := verified(c.source.config, image.manifest.Config)
 	if err != nil {
 		return err
 	}
@@ -156,20 +153,22 @@ func (c *chooser) readConfig(image *ociImage) error {
 	if err != nil {
 		return err
 	}
-	// An image that names no platform runs on any.
-	image.config, image.platform = config, normalize(v1.Platform{
-		OS: cmp.Or(config.OS, c.want.OS), Architecture: cmp.Or(config.Architecture, c.want.Architecture), Variant: config.Variant,
-	})
+	image.config, image.platform = config, platformOf(config, c.want)
 	return nil
 }
 
+// platformOf lets an image that names no platform run on any.
+func platformOf(config *v1.ConfigFile, want v1.Platform) v1.Platform {
+	return normalize(v1.Platform{OS: cmp.Or(config.OS, want.OS), Architecture: cmp.Or(config.Architecture, want.Architecture), Variant: config.Variant})
+}
+
 // verified reads a document and checks it against its digest.
-func verified(read func() ([]byte, error), want v1.Hash) ([]byte, error) {
-	raw, err := read()
+func verified(read func(v1.Descriptor) ([]byte, error), d v1.Descriptor) ([]byte, error) {
+	raw, err := read(d)
 	if err != nil {
 		return nil, err
 	}
-	return raw, checkDigest("digest", repo.Sum(raw), want)
+	return raw, checkDigest("digest", repo.Sum(raw), d.Digest)
 }
 
 func checkDigest(kind string, got repo.Digest, want v1.Hash) error {

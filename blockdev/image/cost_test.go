@@ -27,7 +27,7 @@ func (f *fixture) cost(step func()) int64 {
 func (f *fixture) addTree(name string, paths []string) repo.Digest {
 	im := &importer{ctx: f.t.Context(), repo: f.Repo, name: name, w: f.NewWriter(f.t.Context(), repo.WriterOptions{})}
 	defer im.w.Close()
-	t, err := im.newTree()
+	t, err := im.newTree(0)
 	require.NoError(f.t, err)
 	entries := make([]tree.Entry, len(paths))
 	for i, path := range paths {

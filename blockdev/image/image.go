@@ -4,23 +4,32 @@ package image
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
+	"sync"
 
 	"aenv/blockdev/image/internal/ext4"
 	"aenv/blockdev/image/internal/tree"
+	"aenv/blockdev/internal/distribution"
+	"aenv/blockdev/registry"
 	"aenv/repo"
 )
 
 // Options adjust an import. The zero value suits most.
 type Options struct {
 	// Size is the size of the volume in bytes. Zero means the length of a raw
-	// image, and otherwise the larger of 10 GiB and ample room for the files.
+	// or overlaybd image, and otherwise the larger of 10 GiB and ample room for the files.
 	Size int64
 	// Platform chooses among the images of an OCI source, as OS/ARCH[/VARIANT].
 	// The default is Linux on the host's architecture.
 	Platform string
+	// Registry says how a docker:// source is reached.
+	Registry registry.Options
+	// Lazy leaves the layers of an overlaybd-native docker:// source in their
+	// registry, which must keep them for as long as any snapshot descends from it.
+	Lazy bool
 	// Progress, if set, is given the total of the source's bytes read so far.
 	// Calls do not overlap.
 	Progress func(bytesRead int64)
@@ -36,9 +45,12 @@ type Result struct {
 // The name moves only when all the rest is durable. Equal input gives an equal
 // manifest digest in any repository. The source is one of:
 //
-//	PATH           a raw disk image or a block device
-//	tar:FILE       a root file system, plain or compressed; "tar:-" is standard input
-//	oci:DIR[:TAG]  an image in an OCI layout
+//	PATH                       a raw disk image or a block device
+//	tar:FILE                   a root file system, plain or compressed; "tar:-" is standard input
+//	oci:DIR[:TAG]              an image in an OCI layout
+//	docker://REF               an image in a registry, ordinary or overlaybd-native
+//	docker-archive:FILE[:TAG]  an image from `docker save`, plain or compressed
+//	overlaybd:FILE[,FILE...]   overlaybd layers, lowest first
 func Import(ctx context.Context, r *repo.Repo, source, name string, opts Options) (Result, error) {
 	if err := repo.CheckName(name); err != nil {
 		return Result{}, err
@@ -59,7 +71,9 @@ type importer struct {
 	w    *repo.Writer
 	name string
 	opts Options
-	read int64
+
+	counting sync.Mutex
+	read     int64
 }
 
 func (im *importer) run(source string) (repo.Ref, error) {
@@ -68,7 +82,15 @@ func (im *importer) run(source string) (repo.Ref, error) {
 		return repo.Ref{}, err
 	}
 	var m *repo.Manifest
-	if file, ok := strings.CutPrefix(source, "tar:"); ok {
+	if strings.HasPrefix(source, distribution.Scheme) {
+		m, err = im.fromRegistry(source, platform)
+	} else if im.opts.Lazy {
+		err = errors.New("only a docker:// source can be read lazily")
+	} else if file, ok := strings.CutPrefix(source, "docker-archive:"); ok {
+		m, err = im.fromArchive(file, platform)
+	} else if files, ok := strings.CutPrefix(source, "overlaybd:"); ok {
+		m, err = im.fromOverlaybd(files)
+	} else if file, ok := strings.CutPrefix(source, "tar:"); ok {
 		m, err = im.fromTar(file)
 	} else if dir, ok := strings.CutPrefix(source, "oci:"); ok {
 		m, err = im.fromLayout(dir, platform)
@@ -95,11 +117,12 @@ func (im *importer) publish(m *repo.Manifest) (repo.Ref, error) {
 	return im.repo.SetName(im.ctx, repo.Ref{Name: im.name, Manifest: digest})
 }
 
-// newTree starts an import that ends in build.
-func (im *importer) newTree() (*tree.Tree, error) {
+// newTree starts an import that ends in build, of a source of about so many bytes.
+func (im *importer) newTree(sourceBytes int64) (*tree.Tree, error) {
 	if err := ext4.CheckSize(im.opts.Size); err != nil {
 		return nil, err
 	}
+	im.w.Expect(int(sourceBytes / 1024)) // a file takes at least that much of a tar
 	return tree.New(), im.w.Borrow(im.name)
 }
 
@@ -137,9 +160,16 @@ func (w watched) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	n, err := w.r.Read(p)
-	w.im.read += int64(n)
-	if report := w.im.opts.Progress; report != nil && n > 0 {
-		report(w.im.read)
-	}
+	w.im.count(n)
 	return n, err
+}
+
+// count reports that n more bytes of the source were read.
+func (im *importer) count(n int) {
+	im.counting.Lock()
+	defer im.counting.Unlock()
+	im.read += int64(n)
+	if report := im.opts.Progress; report != nil && n > 0 {
+		report(im.read)
+	}
 }

@@ -3,6 +3,7 @@ package image
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -19,7 +20,7 @@ var nameAnnotations = []string{"org.opencontainers.image.ref.name", "io.containe
 
 // fromLayout imports an image from an OCI layout, given as DIR or DIR:TAG.
 func (im *importer) fromLayout(source string, platform v1.Platform) (*repo.Manifest, error) {
-	dir, tag := splitLayout(source)
+	dir, tag := splitTag(source, os.FileInfo.IsDir)
 	if dir == "" {
 		return nil, errors.New("no directory is named: use oci:DIR or oci:DIR:TAG")
 	}
@@ -38,26 +39,39 @@ func (im *importer) fromLayout(source string, platform v1.Platform) (*repo.Manif
 	if err != nil {
 		return nil, err
 	}
-	c := chooser{want: platform, check: func(h v1.Hash) error {
-		return checkDocument(filepath.Join(dir, "blobs", h.Algorithm, h.Hex))
-	}}
-	image, err := c.choose(index, tagged)
+	image, err := (&chooser{want: platform, source: layoutSource(dir)}).choose(tagged)
 	if err != nil {
 		return nil, err
 	}
 	return im.fromOCI(image)
 }
 
-// splitLayout takes the longest prefix that is a directory, as both parts may hold colons.
-func splitLayout(source string) (dir, tag string) {
+// splitTag takes the longest prefix that names a fitting file, as both parts may hold colons.
+func splitTag(source string, fits func(os.FileInfo) bool) (path, tag string) {
 	for end := len(source); end > 0; end = strings.LastIndexByte(source[:end], ':') {
-		if info, err := os.Stat(source[:end]); err == nil && info.IsDir() {
+		if info, err := os.Stat(source[:end]); err == nil && fits(info) {
 			return source[:end], strings.TrimPrefix(source[end:], ":")
 		}
 	}
-	dir, tag, _ = strings.Cut(source, ":")
-	return dir, tag
+	path, tag, _ = strings.Cut(source, ":")
+	return path, tag
 }
+
+// layoutSource is the directory of an OCI layout.
+type layoutSource string
+
+func (dir layoutSource) layer(d v1.Descriptor) (io.ReadCloser, error) {
+	return layout.Path(dir).Blob(d.Digest)
+}
+
+func (dir layoutSource) manifest(d v1.Descriptor) ([]byte, error) {
+	if err := checkDocument(filepath.Join(string(dir), "blobs", d.Digest.Algorithm, d.Digest.Hex)); err != nil {
+		return nil, err
+	}
+	return layout.Path(dir).Bytes(d.Digest)
+}
+
+func (dir layoutSource) config(d v1.Descriptor) ([]byte, error) { return dir.manifest(d) }
 
 // checkDocument refuses a file that should not be read into memory whole.
 func checkDocument(path string) error {

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"aenv/blockdev/internal/obd"
 	"aenv/repo"
 )
 
@@ -39,7 +40,7 @@ func openRaw(path string) (f *os.File, length int64, err error) {
 	info, err := os.Stat(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && strings.Contains(path, ":"):
-		return nil, 0, fmt.Errorf("%w; a source is a disk image's path, tar:FILE or oci:DIR[:TAG]", err)
+		return nil, 0, fmt.Errorf("%w; a source is a disk image's path, tar:FILE, oci:DIR[:TAG], docker://REF, docker-archive:FILE or overlaybd:FILE", err)
 	case err != nil:
 		return nil, 0, err
 	case info.IsDir():
@@ -73,6 +74,9 @@ func checkRaw(f *os.File) error {
 	n, err := f.ReadAt(head, 0)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
+	}
+	if obd.Is(head[:n]) {
+		return fmt.Errorf("this is an overlaybd layer, not a disk image: import it as overlaybd:%s", f.Name())
 	}
 	switch found := sniff(head[:n]); found {
 	case formatUnknown:

@@ -16,7 +16,11 @@ func (im *importer) fromTar(file string) (*repo.Manifest, error) {
 		return nil, err
 	}
 	defer f.Close()
-	t, err := im.newTree()
+	var size int64
+	if info, err := os.Stat(file); err == nil {
+		size = info.Size()
+	}
+	t, err := im.newTree(size)
 	if err != nil {
 		return nil, err
 	}

@@ -14,6 +14,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
+	"aenv/blockdev/overlaybd"
+	"aenv/blockdev/registry"
 	"aenv/repo"
 )
 
@@ -23,30 +25,51 @@ const (
 	streamWindows = 8
 )
 
+const (
+	formatRaw       = "raw"
+	formatOverlaybd = "overlaybd"
+)
+
+type exportOptions struct {
+	volume, format string
+	compression    overlaybd.Compression
+	registry       registry.Options
+}
+
 func (a *app) exportCommand() *cobra.Command {
-	var volume string
+	var o exportOptions
 	cmd := a.withRepo(&cobra.Command{
 		Use:   "export NAME FILE",
-		Short: "Write a volume out as a raw, sparse disk image",
-		Long: `Write a volume of NAME, which may be a manifest digest, as a raw, sparse image.
-FILE appears or is replaced only when all of it is verified. "-" is standard output.`,
+		Short: "Write a volume out as a raw, sparse disk image or an overlaybd layer",
+		Long: `Write a volume of NAME, which may be a manifest digest, as a raw, sparse image or
+as one sealed overlaybd layer. FILE appears or is replaced only when it is complete.
+"-" is standard output.`,
 		Example: `  aenv-repo export base disk.raw
   aenv-repo export --volume memory my-snapshot memory.raw
+  aenv-repo export --format overlaybd --compression zstd base layer.obd
   aenv-repo export base - | sha256sum`,
 	}, func(ctx context.Context, r *repo.Repo, args []string) error {
-		return a.runExport(ctx, r, args[0], volume, args[1])
+		return a.runExport(ctx, r, args[0], args[1], o)
 	})
-	cmd.PreRunE = func(_ *cobra.Command, args []string) error {
-		if a.json && args[1] == "-" {
+	cmd.PreRunE = func(cmd *cobra.Command, args []string) error {
+		switch {
+		case a.json && args[1] == "-":
 			return errors.New("--json and the image cannot share standard output")
+		case o.format != formatRaw && o.format != formatOverlaybd:
+			return fmt.Errorf("format %q is not raw or overlaybd", o.format)
+		case o.format == formatRaw && cmd.Flags().Changed("compression"):
+			return errors.New("--compression needs --format overlaybd")
 		}
-		return nil
+		return o.compression.Check()
 	}
-	cmd.Flags().StringVar(&volume, "volume", repo.RootVolume, "the volume's `name`, as 'show' lists it")
+	cmd.Flags().StringVar(&o.volume, "volume", repo.RootVolume, "the volume's `name`, as 'show' lists it")
+	cmd.Flags().StringVar(&o.format, "format", formatRaw, "the file's `format`: raw or overlaybd")
+	compressionFlag(cmd, &o.compression)
+	registryFlags(cmd, &o.registry)
 	return cmd
 }
 
-func (a *app) runExport(ctx context.Context, r *repo.Repo, name, volume, file string) error {
+func (a *app) runExport(ctx context.Context, r *repo.Repo, name, file string, o exportOptions) error {
 	if file == "-" && isTerminal(os.Stdout) {
 		return errors.New("standard output is a terminal; redirect it or give a file")
 	}
@@ -54,28 +77,43 @@ func (a *app) runExport(ctx context.Context, r *repo.Repo, name, volume, file st
 	if err != nil {
 		return err
 	}
-	stack, err := openVolume(ctx, r, m, name, volume)
+	remote := overlaybd.NewRemote(o.registry, nil)
+	defer remote.Close()
+	stack, err := openVolume(ctx, r.NewReader(r).WithRemote(remote.Open), m, name, o.volume)
 	if err != nil {
 		return err
 	}
 	p := startProgress("Exporting")
 	if file == "-" {
 		defer p.finish()
-		return stream(ctx, stack, os.Stdout, p)
+		return o.write(ctx, stack, os.Stdout, p)
 	}
-	err = replaceFile(file, func(f *os.File) error { return writeSparse(ctx, stack, f, p) })
+	err = replaceFile(file, func(f *os.File) error { return o.write(ctx, stack, f, p) })
 	p.finish()
 	if err != nil {
 		return err
 	}
 	data := p.done.Load()
-	result := map[string]any{"manifest": ref.Manifest, "volume": volume, "file": file, "size": stack.Size(), "dataBytes": data}
+	result := map[string]any{"manifest": ref.Manifest, "volume": o.volume, "file": file, "size": stack.Size(), "dataBytes": data}
 	return a.result(result, "Exported %s to %s: %s, holding %s of data", name, file, size(stack.Size()), size(data))
 }
 
-func openVolume(ctx context.Context, r *repo.Repo, m *repo.Manifest, name, volume string) (*repo.Stack, error) {
+func (o exportOptions) write(ctx context.Context, stack *repo.Stack, f *os.File, p *progress) error {
+	switch {
+	case o.format == formatOverlaybd:
+		return overlaybd.Export(ctx, f, stack, o.compression, func(done, total int64) {
+			p.total.Store(total)
+			p.set(done)
+		})
+	case f == os.Stdout:
+		return stream(ctx, stack, f, p)
+	}
+	return writeSparse(ctx, stack, f, p)
+}
+
+func openVolume(ctx context.Context, reader *repo.Reader, m *repo.Manifest, name, volume string) (*repo.Stack, error) {
 	if v, ok := m.Volume(volume); ok {
-		return r.NewReader(r).Volume(ctx, v)
+		return reader.Volume(ctx, v)
 	}
 	var names []string
 	for _, v := range m.Volumes {
@@ -90,12 +128,8 @@ func writeSparse(ctx context.Context, stack *repo.Stack, f *os.File, p *progress
 	}
 	if p.shown { // the total costs a walk of the index
 		var total int64
-		for e, err := range stack.Extents(ctx, 0, stack.Size()) {
-			if err != nil {
-				return err
-			} else if e.Chunk != nil {
-				total += e.Length
-			}
+		if err := stack.Data(ctx, func(from, to int64) error { total += to - from; return nil }); err != nil {
+			return err
 		}
 		p.total.Store(total)
 	}

@@ -20,23 +20,30 @@ func (a *app) importCommand() *cobra.Command {
 	var opts image.Options
 	cmd := a.withRepo(&cobra.Command{
 		Use:   "import SOURCE NAME",
-		Short: "Store a disk image, a root file system or an OCI image",
+		Short: "Store a disk image, a root file system or a container image",
 		Long: `Store SOURCE under NAME. An existing name moves, once all the data is durable.
 
 SOURCE is one of:
-  PATH           a raw disk image or a block device, stored as it is
-  tar:FILE       a root file system, plain or compressed; tar:- is standard input
-  oci:DIR[:TAG]  an image in an OCI layout
+  PATH                       a raw disk image or a block device
+  overlaybd:FILE[,FILE...]   overlaybd layers, lowest first
+  tar:FILE                   a root file system, plain or compressed; tar:- is standard input
+  oci:DIR[:TAG]              an image in an OCI layout
+  docker://REF               an image in a registry, with Docker's credentials
+  docker-archive:FILE[:TAG]  an image from 'docker save', plain or compressed
 
-The last two become an ext4 volume.`,
+Disks and overlaybd-native images keep their bytes. The rest become an ext4 volume.`,
 		Example: `  aenv-repo import disk.raw base
   aenv-repo import --size 20G tar:rootfs.tar.zst tasks/1234
-  aenv-repo import --platform linux/arm64 oci:./layout:latest python:3.13`,
+  aenv-repo import --platform linux/arm64 oci:./layout:latest python:3.13
+  aenv-repo import docker://python:3.13-slim python
+  aenv-repo import --lazy docker://registry.example/task:1-overlaybd task`,
 	}, func(ctx context.Context, r *repo.Repo, args []string) error {
 		return a.runImport(ctx, r, args[0], args[1], opts)
 	})
-	cmd.Flags().Var((*sizeFlag)(&opts.Size), "size", "the volume's size, such as 20G (default: a raw image's own, else 10G or more)")
+	cmd.Flags().Var((*sizeFlag)(&opts.Size), "size", "the volume's size, such as 20G (default: a disk's own, else 10G or more)")
 	cmd.Flags().StringVar(&opts.Platform, "platform", "", "the `OS/ARCH` to take from an OCI source (default: Linux on this architecture)")
+	cmd.Flags().BoolVar(&opts.Lazy, "lazy", false, "leave an overlaybd-native image in its registry, to be read on demand")
+	registryFlags(cmd, &opts.Registry)
 	return cmd
 }
 
@@ -53,6 +60,9 @@ func (a *app) runImport(ctx context.Context, r *repo.Repo, source, name string, 
 		return err
 	}
 	s := result.Stats
+	if opts.Lazy && !a.json {
+		return a.result(nil, "Imported %s (%s)\nIts layers stay in the registry, which must keep them", name, result.Ref.Manifest)
+	}
 	return a.result(struct {
 		repo.Ref
 		repo.Stats

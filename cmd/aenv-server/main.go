@@ -78,7 +78,7 @@ a TOML file and, over that, from the environment:
 		RunE: withConfig(func(ctx context.Context, config server.Config) error { return server.Setup(ctx, config, options, log) }),
 	}
 	setup.Flags().StringVar(&options.Kernel, "kernel", "", "`path` of an unpacked kernel package, a vmlinux or a bzImage")
-	setup.Flags().StringVar(&options.Base, "base", "", "`source` of the base template: tar:FILE, oci:DIR or a raw image")
+	setup.Flags().StringVar(&options.Base, "base", "", "`source` of the base template: any that 'aenv-repo import' takes, such as docker://REF")
 
 	root.AddCommand(setup, &cobra.Command{
 		Use: "check-kvm", Short: "Succeed only if a guest really boots on this host's KVM", Args: cobra.NoArgs,

@@ -4,6 +4,7 @@ package registrytest
 
 import (
 	"bufio"
+	"context"
 	"encoding/base64"
 	"fmt"
 	"io"
@@ -97,7 +98,7 @@ func serve(t testing.TB, program, dir string) {
 
 func (r *Registry) proxy(socket string) http.Handler {
 	next := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: "registry"})
-	next.Transport = &http.Transport{Dial: func(_, _ string) (net.Conn, error) { return net.Dial("unix", socket) }}
+	next.Transport = &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return net.Dial("unix", socket) }}
 	next.ErrorLog = log.New(io.Discard, "", 0)
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if strings.Contains(req.URL.Path, "/blobs/uploads/") {
