@@ -32,17 +32,20 @@ type Config struct {
 	// StagingBytes bounds the blocks allocated in staging when a capture
 	// begins. Zero leaves only the file system's free space as the bound.
 	StagingBytes int64
-	// ReadDeadline is how long a read waits for a failing store before it gives
-	// EIO. Zero means 10 minutes.
+	// ReadDeadline is the longest outage of the store that a read outlasts. It
+	// gives EIO a tenth later. Zero means 10 minutes.
 	ReadDeadline time.Duration
 	// Registry says how remote layers are reached.
 	Registry registry.Options
 }
 
-// Source is what a run starts from. Exactly one field is set.
+// Source is what a run starts from. It is either a manifest or a capture.
 type Source struct {
 	Manifest repo.Digest `json:",omitzero"`
 	Capture  string      `json:",omitempty"`
+	// Record has the run's reads noted for SaveRecording. It needs a manifest. The
+	// run is slow, and shares no memory with others.
+	Record bool `json:",omitempty"`
 }
 
 // Files are the paths of a run's volumes, valid until CloseRun.
@@ -89,6 +92,7 @@ type Status struct {
 // CacheStatus counts chunks since the server started, and gives present sizes.
 type CacheStatus struct {
 	MemoryHits, DiskHits, Misses  int64
+	Prefetched                    int64
 	Damaged, FailedFills, Evicted int64
 	MemoryBytes, DiskBytes        int64
 	DiskError                     string // why nothing is being cached on disk

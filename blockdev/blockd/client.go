@@ -10,6 +10,8 @@ import (
 	"net/http"
 	"path/filepath"
 
+	"golang.org/x/sys/unix"
+
 	"aenv/repo"
 )
 
@@ -109,7 +111,25 @@ func (c *Client) do(ctx context.Context, method string, in request) error {
 // Open starts serving a run. If the source has no memory volume, Files.Memory
 // is memoryBytes of zeros. A run that is open already gives repo.ErrConflict.
 func (c *Client) Open(ctx context.Context, run string, src Source, memoryBytes int64) (Files, error) {
-	return call[Files](ctx, c, "open", request{Run: run, Source: src, MemoryBytes: memoryBytes})
+	out, err := call[opened](ctx, c, "open", request{Run: run, Source: src, MemoryBytes: memoryBytes})
+	if out.Fresh {
+		// The server can fill the page cache once the kernel knows the inode, and it
+		// may not touch the file itself. If this fails, the VMM's open does the same.
+		_ = unix.Statx(unix.AT_FDCWD, out.Memory, unix.AT_STATX_FORCE_SYNC, unix.STATX_SIZE, new(unix.Statx_t))
+	}
+	return out.Files, err
+}
+
+// Mark says that a recorded run has done what every run of its source will do.
+// What it reads from now on is only likely to be needed.
+func (c *Client) Mark(ctx context.Context, run string) error {
+	return c.do(ctx, "mark", request{Run: run})
+}
+
+// SaveRecording returns a durable manifest that is a recorded run's source, with
+// what the run has read as its working set. Its descendants inherit that.
+func (c *Client) SaveRecording(ctx context.Context, run string) (repo.Digest, error) {
+	return call[repo.Digest](ctx, c, "save-recording", request{Run: run})
 }
 
 // CloseRun frees what a run has written since its last seal, and drops the

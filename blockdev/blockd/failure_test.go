@@ -233,7 +233,8 @@ func TestBadCalls(t *testing.T) {
 		{"a/b", n.image, memorySize, repo.ErrInvalid},
 		{"r", n.image, 100, repo.ErrInvalid},
 		{"r", Source{}, memorySize, repo.ErrInvalid},
-		{"r", Source{n.image.Manifest, "c"}, memorySize, repo.ErrInvalid},
+		{"r", Source{Manifest: n.image.Manifest, Capture: "c"}, memorySize, repo.ErrInvalid},
+		{"r", Source{Capture: "c", Record: true}, memorySize, repo.ErrInvalid},
 		{"r", Source{Capture: "c"}, memorySize, repo.ErrNotFound},
 		{"r", Source{Manifest: repo.Sum(nil)}, memorySize, repo.ErrNotFound},
 	} {

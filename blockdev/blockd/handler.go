@@ -22,6 +22,12 @@ func newHandler(s *server, self settings, exiting <-chan struct{}) http.Handler 
 		"close": func(_ context.Context, in *request) (any, error) {
 			return nil, s.closeRun(in.Run)
 		},
+		"mark": func(_ context.Context, in *request) (any, error) {
+			return nil, s.mark(in.Run)
+		},
+		"save-recording": func(ctx context.Context, in *request) (any, error) {
+			return s.saveRecording(ctx, in.Run)
+		},
 		"begin": func(ctx context.Context, in *request) (any, error) {
 			return s.begin(ctx, in.Run, in.Capture)
 		},

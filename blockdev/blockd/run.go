@@ -37,26 +37,28 @@ type run struct {
 	lineage     *staging.Lineage
 	memoryBytes int64
 	disks       []*stack.Stack
+	readers     []*stack.Ahead // one for each disk
 	files       []*fusefs.File
 }
 
-func (s *server) open(ctx context.Context, name string, from Source, memoryBytes int64) (Files, error) {
+func (s *server) open(ctx context.Context, name string, from Source, memoryBytes int64) (opened, error) {
 	r, err := s.addRun(name)
 	if err != nil {
-		return Files{}, err
+		return opened{}, err
 	}
 	defer r.mu.Unlock()
 	ctx, stop := r.bound(ctx)
 	defer stop()
 	if r.source, err = s.acquire(ctx, from, memoryBytes); err != nil {
 		s.removeRun(name, r)
-		return Files{}, err
+		return opened{}, err
 	}
+	r.source.warmer.arm()
 
 	r.lineage = r.source.lineage.Fork()
 	for _, layer := range r.lineage.Layers() {
 		switch layer.Name() {
-		case repo.StateVolume:
+		case repo.StateVolume, repo.WorkingSetVolume:
 		case repo.MemoryVolume:
 			r.memoryBytes = layer.Size()
 		case repo.RootVolume:
@@ -70,10 +72,12 @@ func (s *server) open(ctx context.Context, name string, from Source, memoryBytes
 		files.State = r.source.state.Path()
 	}
 	for i, disk := range r.disks {
-		f := s.mount.Add(fmt.Sprintf("%s.disk%d", name, i), disk, fusefs.Writable)
+		reader := stack.NewAhead(disk, s.cache, 0, r.source.warmer.missed)
+		r.readers = append(r.readers, reader)
+		f := s.mount.Add(fmt.Sprintf("%s.disk%d", name, i), r.source.recording.watch(disk.Name(), reader), fusefs.Writable)
 		r.files, files.Disks = append(r.files, f), append(files.Disks, f.Path())
 	}
-	return files, nil
+	return opened{Files: files, Fresh: !r.source.announced.Swap(true)}, nil
 }
 
 // bound returns a context that also ends when the run is to close.
@@ -140,7 +144,7 @@ func (s *server) closeRun(name string) error {
 		return nil
 	}
 	var err error
-	for i, disk := range r.disks {
+	for i, disk := range r.readers {
 		r.files[i].Remove()
 		err = errors.Join(err, disk.Close())
 	}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -30,6 +31,9 @@ type server struct {
 	reader *repo.Reader
 	area   *staging.Area
 	mount  *fusefs.Mount
+
+	recordDir string
+	busy      atomic.Uint64 // how often activity found a fetch in progress
 
 	ctx      context.Context // ends when the server is to stop
 	stop     context.CancelFunc
@@ -55,10 +59,15 @@ func openServer(ctx context.Context, cfg Config) (*server, error) {
 
 func (s *server) openParts(ctx context.Context, cfg Config) (err error) {
 	// The mount comes first, so that a dead one is cleared whatever else fails.
-	if s.mount, err = fusefs.New(filepath.Join(cfg.RunDir, mountName), cfg.ReadDeadline); err != nil {
+	// Its deadline leaves time for the attempt that follows the longest outage.
+	if s.mount, err = fusefs.New(filepath.Join(cfg.RunDir, mountName), cfg.ReadDeadline+cfg.ReadDeadline/10); err != nil {
 		return err
 	}
 	s.closers = append(s.closers, s.mount.Close)
+	s.recordDir = filepath.Join(cfg.RunDir, recordName)
+	if err := clearRecordings(s.recordDir); err != nil {
+		return err
+	}
 	if s.repo, err = location.Open(ctx, cfg.Repo); err != nil {
 		return err
 	}
@@ -98,13 +107,21 @@ func (s *server) openStaging(cfg Config) error {
 		Boot:   strings.TrimSpace(string(boot)),
 		Load:   func(path string) (staging.File, error) { return lsmt.Open(path) },
 		Stored: s.cache.Add,
-		Reads:  s.mount.Reads,
+		Reads:  s.activity,
 	}, s.repo)
 	if err != nil {
 		return err
 	}
 	s.closers = append(s.closers, s.area.Close)
 	return nil
+}
+
+// activity grows while guests read, and while data is being fetched for them.
+func (s *server) activity() uint64 {
+	if s.cache.Stats().Fetching > 0 {
+		s.busy.Add(1)
+	}
+	return s.mount.Reads() + s.busy.Load()
 }
 
 // shutdown returns once the server has closed.
@@ -153,7 +170,7 @@ func (s *server) status() (Status, error) {
 	status := Status{
 		PID: os.Getpid(), Runs: s.runNames(), Captures: s.area.Captures(), StagingBytes: bytes, Reads: s.mount.Reads(),
 		Cache: CacheStatus{
-			MemoryHits: stats.MemoryHits, DiskHits: stats.DiskHits, Misses: stats.Misses,
+			MemoryHits: stats.MemoryHits, DiskHits: stats.DiskHits, Misses: stats.Misses, Prefetched: stats.Prefetched,
 			Damaged: stats.Damaged, FailedFills: stats.FailedFills, Evicted: stats.Evicted,
 			MemoryBytes: stats.MemoryBytes, DiskBytes: stats.DiskBytes,
 		},

@@ -1,9 +1,14 @@
 package blockd
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
 
 	"aenv/blockdev/internal/fusefs"
 	"aenv/blockdev/internal/stack"
@@ -27,6 +32,11 @@ type source struct {
 	lineage *staging.Lineage // never moves on
 	memory  *fusefs.File
 	state   *fusefs.File // nil for an image
+	readers []*stack.Ahead
+	warmer  *warmer
+	// recording is set if the source belongs to one recorded run.
+	recording *recording
+	announced atomic.Bool // a client has been told of memory
 
 	// Guarded by server.mu.
 	runs  int
@@ -42,6 +52,12 @@ type sourceKey struct {
 func (s *server) acquire(ctx context.Context, from Source, memoryBytes int64) (*source, error) {
 	if from.Manifest.IsZero() == (from.Capture == "") {
 		return nil, fmt.Errorf("%w: a source is either a manifest or a capture", repo.ErrInvalid)
+	}
+	if from.Record && from.Capture != "" {
+		return nil, fmt.Errorf("%w: only a manifest can be recorded", repo.ErrInvalid)
+	}
+	if from.Record {
+		return s.newSource(ctx, from, memoryBytes)
 	}
 	if src := s.share(nil, sourceKey{from, 0}, sourceKey{from, memoryBytes}); src != nil {
 		return src, nil
@@ -80,29 +96,66 @@ func (s *server) share(fresh *source, keys ...sourceKey) *source {
 func (s *server) newSource(ctx context.Context, from Source, memoryBytes int64) (*source, error) {
 	src := &source{key: sourceKey{Source: from}}
 	var err error
+	var pinning errgroup.Group // beside the reads, so that it adds no round trip
 	if from.Capture != "" {
 		src.lineage, err = s.area.FromCapture(from.Capture)
 	} else {
+		pinning.Go(func() error { return s.area.Hold(ctx, from.Manifest) })
 		src.lineage, src.key.zeros, err = s.fromManifest(ctx, from.Manifest, memoryBytes)
 	}
 	if err != nil {
+		_ = pinning.Wait()
 		return nil, err
 	}
+	volumes := map[string]*stack.Stack{}
 	for _, layer := range src.lineage.Layers() {
-		// For disks this only reports a broken source now, not at the first read.
-		volume := stack.New(s.reader, layer, nil)
-		if err := volume.Prepare(ctx); err != nil {
-			src.close()
-			return nil, err
-		}
-		switch layer.Name() {
-		case repo.MemoryVolume:
-			src.memory = s.mount.Add(layer.Name(), volume, fusefs.Immutable)
-		case repo.StateVolume:
-			src.state = s.mount.Add(layer.Name(), volume, fusefs.Immutable)
-		}
+		volumes[layer.Name()] = stack.New(s.reader, layer, nil)
 	}
+	src.warmer = newWarmer(s.cache, volumes)
+	if err = prepare(ctx, volumes); err == nil {
+		src.warmer.probe(ctx)
+	}
+	if err == nil && from.Record {
+		src.recording, err = s.newRecording()
+	}
+	if err = cmp.Or(pinning.Wait(), err); err != nil {
+		src.close()
+		return nil, err
+	}
+	s.serveSource(src, volumes[repo.MemoryVolume], volumes[repo.StateVolume])
 	return src, nil
+}
+
+// prepare reads the layer roots of all volumes in one round. For disks this only
+// reports a broken source now, not at the first read.
+func prepare(ctx context.Context, volumes map[string]*stack.Stack) error {
+	var all errgroup.Group
+	for name, volume := range volumes {
+		all.Go(func() error {
+			if err := volume.Prepare(ctx); name != repo.WorkingSetVolume {
+				return err
+			}
+			return nil
+		})
+	}
+	return all.Wait()
+}
+
+// serveSource adds the files that all runs share. state may be nil.
+func (s *server) serveSource(src *source, memory, state *stack.Stack) {
+	ahead := func(volume *stack.Stack) *stack.Ahead {
+		reader := stack.NewAhead(volume, s.cache, missBlock, src.warmer.missed)
+		src.readers = append(src.readers, reader)
+		return reader
+	}
+	if r := src.recording; r != nil {
+		src.memory = r.mount.Add(memory.Name(), r.watch(memory.Name(), ahead(memory)), fusefs.Immutable)
+	} else {
+		src.memory = s.mount.Add(memory.Name(), memoryFile{ahead(memory), src.warmer}, fusefs.Immutable)
+	}
+	if state != nil {
+		src.state = s.mount.Add(state.Name(), ahead(state), fusefs.Immutable)
+	}
 }
 
 // fromManifest also returns the size of the memory volume, if it had to add one.
@@ -125,6 +178,10 @@ func (s *server) fromManifest(ctx context.Context, digest repo.Digest, memoryByt
 
 // release ends one run of a source.
 func (s *server) release(src *source) {
+	if src.recording != nil {
+		src.close()
+		return
+	}
 	s.mu.Lock()
 	if src.runs--; src.runs == 0 {
 		s.idle = append(s.idle, src)
@@ -168,6 +225,15 @@ func (src *source) close() {
 	for _, f := range []*fusefs.File{src.memory, src.state} {
 		if f != nil {
 			f.Remove()
+		}
+	}
+	src.warmer.close()
+	for _, reader := range src.readers {
+		_ = reader.Close() // fails only over an upper, and it has none
+	}
+	if src.recording != nil {
+		if err := src.recording.close(); err != nil {
+			slog.Warn("cannot remove a recording's mount", "error", err)
 		}
 	}
 	_ = src.lineage.Close() // fails only over captures, and it has begun none

@@ -18,6 +18,7 @@ const (
 	startLockName = "start.lock"  // orders starts and shutdowns
 	logName       = "blockd.log"
 	mountName     = "mnt"
+	recordName    = "recording" // holds a mount for each run that is being recorded
 )
 
 // settings is a server's only argument, and its answer to "watch".
@@ -37,6 +38,12 @@ type request struct {
 	// that a frozen VM waits on.
 	Extents []byte `json:",omitempty"`
 	IfIdle  bool   `json:",omitempty"`
+}
+
+// opened is the answer to "open".
+type opened struct {
+	Files
+	Fresh bool `json:",omitempty"` // no other run has had Files.Memory
 }
 
 const extentBytes = 24

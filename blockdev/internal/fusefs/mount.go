@@ -20,9 +20,9 @@ import (
 
 const (
 	maxRequest = 1 << 20
-	// readAhead is how much the kernel reads around a page fault. Less costs round
+	// ReadAhead is how much the kernel reads around a page fault. Less costs round
 	// trips, and more copies pages that a resumed guest does not touch.
-	readAhead = 128 << 10
+	ReadAhead = 128 << 10
 	// maxBackground is high so that the read-ahead of VMs that wait for the store
 	// does not hold up that of the others.
 	maxBackground = 4096
@@ -82,7 +82,7 @@ type File struct {
 // A request gives EIO once it has taken longer than deadline.
 func New(dir string, deadline time.Duration) (*Mount, error) {
 	Clear(dir)
-	return mount(dir, deadline, readAhead)
+	return mount(dir, deadline, ReadAhead)
 }
 
 // Exact mounts another directory, in which a page fault reads only its own page.

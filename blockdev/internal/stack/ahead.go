@@ -19,14 +19,19 @@ const (
 	maxWindow = 16 << 20
 )
 
-// Prefetch brings the committed data of sorted ranges into the cache.
-func (s *Stack) Prefetch(ctx context.Context, c *cache.Cache, ranges ...repo.Range) error {
+// Chunks reads the committed index of sorted ranges, as repo.Stack.Chunks does.
+func (s *Stack) Chunks(ctx context.Context, ranges ...repo.Range) ([]repo.Chunk, error) {
 	_, volume := s.view(nil)
 	opened, err := s.open(ctx, volume)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	chunks, err := opened.Chunks(ctx, ranges)
+	return opened.Chunks(ctx, ranges)
+}
+
+// Prefetch brings the committed data of sorted ranges into the cache.
+func (s *Stack) Prefetch(ctx context.Context, c *cache.Cache, ranges ...repo.Range) error {
+	chunks, err := s.Chunks(ctx, ranges...)
 	if err != nil {
 		return err
 	}

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/singleflight"
 
 	"aenv/blockdev/blockd"
@@ -47,6 +48,9 @@ type Catalog struct {
 	defaults Size
 	boots    singleflight.Group
 
+	manifests *lru.Cache[repo.Digest, *repo.Manifest] // shared, and never changed
+	lastSeen  *lru.Cache[string, repo.Digest]         // what names pointed at; only a guess
+
 	ctx     context.Context // of all boots
 	cancel  context.CancelFunc
 	booting sync.RWMutex // held for reading by each boot
@@ -55,6 +59,9 @@ type Catalog struct {
 // NewCatalog returns a catalog that boots bare disks at the given size by default.
 func NewCatalog(r *repo.Repo, host *machine.Host, defaults Size) *Catalog {
 	c := &Catalog{repo: r, host: host, defaults: defaults}
+	// These fail only for a size below one.
+	c.manifests, _ = lru.New[repo.Digest, *repo.Manifest](remembered)
+	c.lastSeen, _ = lru.New[string, repo.Digest](remembered)
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	return c
 }
@@ -86,11 +93,19 @@ func absent(name string, err error) error {
 // Get returns the named template, booting it if need be. Callers that ask for
 // the same boot share it, and it goes on if they leave.
 func (c *Catalog) Get(ctx context.Context, name string, size Size) (Template, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	look := &lookups{catalog: c, ctx: ctx, size: size.or(c.defaults)}
+	if last, ok := c.lastSeen.Get(name); ok {
+		look.expect(last)
+	}
 	ref, err := c.Find(ctx, name)
 	if err != nil {
 		return Template{}, err
 	}
-	m, err := c.repo.Manifest(ctx, ref.Manifest)
+	c.lastSeen.Add(name, ref.Manifest)
+	look.expect(ref.Manifest)
+	m, err := c.manifest(ctx, ref.Manifest)
 	if err != nil {
 		return Template{}, err
 	}
@@ -106,9 +121,12 @@ func (c *Catalog) Get(ctx context.Context, name string, size Size) (Template, er
 	if m.Image != nil && m.Image.Architecture != "" && m.Image.Architecture != runtime.GOARCH {
 		return Template{}, fault.New(fault.ErrInvalid, "template %s is for %s, and this node is %s", name, m.Image.Architecture, runtime.GOARCH)
 	}
-	size = size.or(c.defaults)
-	t.Model = c.host.Model(size.CPUs, size.MemoryMiB)
-	if t.Manifest, err = c.booted(ctx, t, m.Image); err != nil {
+	t.Model = look.model()
+	booted, err := look.booted()
+	if errors.Is(err, repo.ErrNotFound) {
+		booted, err = c.bootOnce(ctx, t, m.Image)
+	}
+	if t.Manifest = booted; err != nil {
 		return Template{}, fmt.Errorf("boot template %s: %w", name, err)
 	}
 	return t, nil
@@ -132,9 +150,9 @@ func (s Size) Fits(model repo.Machine) error {
 	return nil
 }
 
-// booted returns the capture of disk.Manifest booted as disk.Model.
-func (c *Catalog) booted(ctx context.Context, disk Template, image *repo.Image) (repo.Digest, error) {
-	name := bootedDir + repo.Sum(fmt.Appendln(nil, disk.Manifest, disk.Model, c.host.Kernel.ID)).Hex()[:32]
+// bootOnce returns the capture of disk.Manifest booted as disk.Model.
+func (c *Catalog) bootOnce(ctx context.Context, disk Template, image *repo.Image) (repo.Digest, error) {
+	name := c.bootedName(disk.Manifest, disk.Model)
 	result := c.boots.DoChan(name, func() (any, error) {
 		c.booting.RLock()
 		defer c.booting.RUnlock()
@@ -145,7 +163,8 @@ func (c *Catalog) booted(ctx context.Context, disk Template, image *repo.Image) 
 		c.host.Log.Info("booting a template for its first use", "template", disk.Name)
 		manifest, err := c.boot(c.ctx, disk, image)
 		if err == nil {
-			_, err = c.repo.SetName(c.ctx, repo.Ref{Name: name, Manifest: manifest, Labels: map[string]string{labelTemplate: disk.Name}})
+			manifest = c.withWorkingSet(c.ctx, disk, manifest)
+			_, err = c.repo.SetName(c.ctx, repo.Ref{Name: name, Manifest: manifest, DerivedFrom: disk.Manifest, Labels: map[string]string{labelTemplate: disk.Name}})
 		}
 		return manifest, err
 	})

@@ -1,0 +1,66 @@
+package template
+
+import (
+	"context"
+	"fmt"
+
+	"aenv/repo"
+)
+
+// remembered is how many manifests and names a Catalog keeps.
+const remembered = 1024
+
+func (c *Catalog) manifest(ctx context.Context, d repo.Digest) (*repo.Manifest, error) {
+	if m, ok := c.manifests.Get(d); ok {
+		return m, nil
+	}
+	m, err := c.repo.Manifest(ctx, d)
+	if err != nil {
+		return nil, err
+	}
+	m.Annotations = nil // unused here, and possibly large
+	c.manifests.Add(d, m)
+	return m, nil
+}
+
+func (c *Catalog) bootedName(disk repo.Digest, model repo.Machine) string {
+	return bootedDir + repo.Sum(fmt.Appendln(nil, disk, model, c.host.Kernel.ID)).Hex()[:32]
+}
+
+// lookups resolves a disk's booted name beside the requests that say whether it
+// is the right one. Names can move, so each Get resolves them anew.
+type lookups struct {
+	catalog *Catalog
+	ctx     context.Context
+	size    Size
+
+	disk   repo.Digest
+	answer chan answer
+}
+
+type answer struct {
+	manifest repo.Digest
+	err      error
+}
+
+func (l *lookups) model() repo.Machine { return l.catalog.host.Model(l.size.CPUs, l.size.MemoryMiB) }
+
+// expect starts the look-up for a manifest, unless that is known to need no boot.
+func (l *lookups) expect(disk repo.Digest) {
+	c := l.catalog
+	if m, known := c.manifests.Peek(disk); disk == l.disk || known && m.Machine != nil {
+		return
+	}
+	name, out := c.bootedName(disk, l.model()), make(chan answer, 1)
+	l.disk, l.answer = disk, out
+	go func() {
+		ref, err := c.repo.Resolve(l.ctx, name)
+		out <- answer{ref.Manifest, err}
+	}()
+}
+
+// booted returns the capture of the disk that was last expected.
+func (l *lookups) booted() (repo.Digest, error) {
+	a := <-l.answer
+	return a.manifest, a.err
+}
