@@ -1,10 +1,10 @@
 # Every target sets up what it needs on Debian 12 or 13 and Ubuntu 22.04 or 24.04.
 
-.PHONY: help build run demo test test-kvm bench bench-kvm lint
+.PHONY: help build run demo test test-kvm bench bench-kvm bench-storage bench-cold lint
 .NOTPARALLEL:
 
 help: ## list the targets and their settings
-	@sed -nE 's/^([a-z-]+):.*## /\1\t/p' Makefile | awk -F'\t' '{ printf "make %-10s %s\n", $$1, $$2 }'
+	@sed -nE 's/^([a-z-]+):.*## /\1\t/p' Makefile | awk -F'\t' '{ printf "make %-13s %s\n", $$1, $$2 }'
 	@echo
 	@sed -n 's/^## //p' Makefile
 
@@ -28,6 +28,12 @@ bench: ## measure sandbox latencies beside their baselines (root or sudo)
 
 bench-kvm: ## the same on Firecracker: on KVM, or else in the emulated lab
 	@deploy/make/bench.sh firecracker $(ARGS)
+
+bench-cold: ## measure a start from S3 with an empty cache beside a warm one (root or sudo)
+	@deploy/make/bench-cold.sh $(ARGS)
+
+bench-storage: ## measure the repository beside restic and its other baselines
+	@deploy/make/bench-storage.sh $(ARGS)
 
 lint: ## run the linters and the cross builds
 	@deploy/make/lint.sh

@@ -19,7 +19,7 @@ func Command() *cobra.Command {
 		SilenceUsage: true, SilenceErrors: true,
 	}
 	asJSON := root.PersistentFlags().Bool("json", false, "print the results as JSON")
-	root.AddCommand(sandboxCommand(asJSON))
+	root.AddCommand(sandboxCommand(asJSON), storageCommand(asJSON), coldCommand(asJSON))
 	return root
 }
 
@@ -55,6 +55,7 @@ func sandboxCommand(asJSON *bool) *cobra.Command {
 	flags.StringVar(&o.Runtime, "runtime", "auto", "auto, firecracker or qemu")
 	flags.Int64Var(&o.CPUs, "cpus", 2, "vCPUs of each guest")
 	flags.Int64Var(&o.MemoryMB, "memory", 1024, "memory of each guest, in MiB")
+	flags.BoolVar(&o.Verbose, "verbose", false, "print each sample")
 	flags.IntVar(&o.Rounds, "rounds", 20, "samples of each measure")
 	flags.IntVar(&o.Forks, "forks", 16, "width of the wide fork, measured every fifth round; 0 leaves it out")
 	return cmd
