@@ -18,7 +18,7 @@ export AENV_TEST_RUNTIME=$1 AENV_TEST_ASSETS=$AENV_CACHE/assets AENV_TEST_BIN=$R
 all=./... format=pkgname flags=(-count=1 -timeout=20m -run="${RUN:-}") runner=()
 if [[ $1 == firecracker ]]; then
   need_firecracker
-  all="./runtime/firecracker ./test/e2e" format=testname
+  all="./runtime ./runtime/firecracker ./runtime/detect ./test/e2e" format=testname
 fi
 read -ra packages <<<"${PKG:-$all}"
 

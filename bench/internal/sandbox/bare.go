@@ -123,10 +123,11 @@ func (b *bareVM) run(ctx context.Context, script string) error {
 
 // dump has the VMM write its own full snapshot.
 func (b *bareVM) dump(ctx context.Context) error {
-	if err := b.vm.Freeze(ctx); err != nil {
+	dir := filepath.Join(b.spec.Dir, "dump")
+	if err := errors.Join(os.Mkdir(dir, 0o700), b.vm.Freeze(ctx)); err != nil {
 		return err
 	}
-	return b.vm.Dump(ctx, b.spec.Dir)
+	return b.vm.Dump(ctx, dir)
 }
 
 func (b *bareVM) close() {

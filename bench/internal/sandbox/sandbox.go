@@ -38,6 +38,7 @@ type Options struct {
 	// Forks is the width of the wide fork, which every fifth round measures.
 	Forks    int
 	Progress io.Writer
+	Verbose  bool // print each sample
 }
 
 type bench struct {
@@ -119,6 +120,9 @@ func (b *bench) measure(series string, do func() error) (float64, error) {
 	}
 	ms := float64(time.Since(start)) / float64(time.Millisecond)
 	b.samples[series] = append(b.samples[series], ms)
+	if b.Verbose {
+		fmt.Fprintf(b.Progress, "%10.1f ms  %s\n", ms, series)
+	}
 	return ms, nil
 }
 

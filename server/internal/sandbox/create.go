@@ -132,6 +132,11 @@ func (m *Manager) Fork(ctx context.Context, id string, count int, timeout time.D
 			})
 		}
 		starts.Wait()
+		for _, child := range children {
+			if ctx.Err() != nil && child.Err == nil { // nobody will learn of it
+				_ = m.Delete(child.Record.ID)
+			}
+		}
 	}
 	var parent Record
 	var capture string

@@ -89,7 +89,8 @@ func (m *Manager) commitLater(s *sandbox, r Record) {
 	s.supersede = supersede
 	m.background(func() {
 		defer supersede()
-		if sleep(wanted, m.opts.CommitDelay) {
+		// Waiting for the turn lets a resume that has begun end first.
+		if sleep(wanted, m.opts.CommitDelay) && m.inTurn(wanted, s, func(*sandbox, view) error { return wanted.Err() }) == nil {
 			m.retry(wanted, "commit", r.ID, func() error { return m.commit(s, r) })
 		}
 		if m.ctx.Err() == nil {
