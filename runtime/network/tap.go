@@ -25,6 +25,8 @@ var sysctls = [][2]string{
 	{"ipv4/ip_local_port_range", "1024 65535"},
 	// Knock on a booting guest every second instead of backing off.
 	{"ipv4/tcp_syn_linear_timeouts", "60"},
+	// Keep knocking for over 11 minutes, since a guest may be waiting for the store.
+	{"ipv4/tcp_syn_retries", "12"},
 }
 
 // configure sets up the calling thread's fresh namespace, with the link down.
