@@ -13,10 +13,13 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
 	"github.com/pelletier/go-toml/v2"
 
+	"aenv/blockdev/registry"
+	"aenv/repo"
 	"aenv/server/internal/template"
 )
 
@@ -31,8 +34,10 @@ type Config struct {
 	Firecracker string `toml:"firecracker"`
 	QEMU        string `toml:"qemu"`
 
-	Sandbox SandboxConfig `toml:"sandbox"`
-	Storage StorageConfig `toml:"storage"`
+	Sandbox  SandboxConfig    `toml:"sandbox"`
+	Storage  StorageConfig    `toml:"storage"`
+	Registry registry.Options `toml:"registry"`
+	GC       GCConfig         `toml:"gc"`
 }
 
 // SandboxConfig holds the defaults and deadlines of sandboxes.
@@ -41,6 +46,7 @@ type SandboxConfig struct {
 	MemoryMB           int      `toml:"memory_mb"`
 	AutoPause          bool     `toml:"auto_pause"`
 	AutoPauseRetention Duration `toml:"auto_pause_retention"`
+	SnapshotRetention  Duration `toml:"snapshot_retention"`
 	StartTimeout       Duration `toml:"start_timeout"`
 	GuestTimeout       Duration `toml:"guest_timeout"`
 }
@@ -51,6 +57,12 @@ type StorageConfig struct {
 	StagingSize  Bytes    `toml:"staging_size"`
 	CommitDelay  Duration `toml:"commit_delay"`
 	ReadDeadline Duration `toml:"read_deadline"`
+}
+
+// GCConfig schedules garbage collection. A zero interval turns it off.
+type GCConfig struct {
+	Interval Duration `toml:"interval"`
+	Grace    Duration `toml:"grace"`
 }
 
 // Duration is written as "90s", "10m", "12h" or "7d".
@@ -93,6 +105,7 @@ func DefaultConfig() Config {
 			StartTimeout: Duration{5 * time.Minute}, GuestTimeout: Duration{30 * time.Second},
 		},
 		Storage: StorageConfig{CacheSize: 10 << 30, CommitDelay: Duration{time.Second}, ReadDeadline: Duration{10 * time.Minute}},
+		GC:      GCConfig{Interval: Duration{6 * time.Hour}, Grace: Duration{repo.DefaultGrace}},
 	}
 }
 
@@ -122,6 +135,9 @@ func (c *Config) readFile(path string) error {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return err
+	}
+	if !utf8.Valid(data) {
+		return fmt.Errorf("%s is not UTF-8 text: save it in that encoding", path)
 	}
 	err = toml.NewDecoder(bytes.NewReader(bytes.TrimPrefix(data, []byte("\ufeff")))).DisallowUnknownFields().Decode(c)
 	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
@@ -156,6 +172,9 @@ func (c *Config) check() error {
 		return errors.New("sandbox.start_timeout and sandbox.guest_timeout must be above zero")
 	case c.Storage.CacheSize < 0 || c.Storage.StagingSize < 0:
 		return errors.New("storage.cache_size and storage.staging_size must not be negative")
+	}
+	if err := c.Registry.Check(); err != nil {
+		return fmt.Errorf("registry: %w", err)
 	}
 	return nil
 }

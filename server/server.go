@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"sync"
 	"time"
 
 	"aenv/blockdev/blockd"
@@ -98,6 +99,11 @@ func Run(ctx context.Context, c Config, options Options) (err error) {
 	if ctx.Err() != nil {
 		return nil
 	}
+	background, stop := context.WithCancel(ctx)
+	var collector sync.WaitGroup
+	defer collector.Wait()
+	defer stop()
+	collector.Go(func() { collectGarbage(background, n.repo, c.GC, options.Log) })
 	failed := make(chan error, 1)
 	go func() { failed <- web.Serve(listener) }()
 	url := localURL(listener.Addr().(*net.TCPAddr))
@@ -122,6 +128,7 @@ func localURL(address *net.TCPAddr) string {
 
 // node is everything behind the routes.
 type node struct {
+	repo      *repo.Repo
 	host      *machine.Host
 	templates *template.Catalog
 	sandboxes *sandbox.Manager
@@ -141,8 +148,8 @@ func openNode(ctx context.Context, h home, options Options) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &node{host: host, templates: template.NewCatalog(r, host, template.Size{CPUs: h.Sandbox.CPUs, MemoryMiB: h.Sandbox.MemoryMB})}
-	if n.sandboxes, err = sandbox.Open(ctx, n.sandboxOptions(h, r)); err != nil {
+	n := &node{repo: r, host: host, templates: template.NewCatalog(r, host, template.Size{CPUs: h.Sandbox.CPUs, MemoryMiB: h.Sandbox.MemoryMB})}
+	if n.sandboxes, err = sandbox.Open(ctx, n.sandboxOptions(h)); err != nil {
 		// Sandboxes may be running, so the block server stays.
 		host.Networks.Close()
 		host.Blocks.Close()
@@ -151,11 +158,12 @@ func openNode(ctx context.Context, h home, options Options) (*node, error) {
 	return n, nil
 }
 
-func (n *node) sandboxOptions(h home, r *repo.Repo) sandbox.Options {
+func (n *node) sandboxOptions(h home) sandbox.Options {
 	return sandbox.Options{
-		Host: n.host, Templates: n.templates, Repo: r, Dir: h.path("sandboxes"), Log: n.host.Log,
+		Host: n.host, Templates: n.templates, Repo: n.repo, Dir: h.path("sandboxes"), Log: n.host.Log,
 		AutoPause: h.Sandbox.AutoPause, AutoPauseRetention: h.Sandbox.AutoPauseRetention.Duration,
-		CommitDelay: h.Storage.CommitDelay.Duration, GuestTimeout: h.Sandbox.GuestTimeout.Duration,
+		SnapshotRetention: h.Sandbox.SnapshotRetention.Duration,
+		CommitDelay:       h.Storage.CommitDelay.Duration, GuestTimeout: h.Sandbox.GuestTimeout.Duration,
 	}
 }
 
@@ -175,6 +183,7 @@ func openHost(ctx context.Context, h home, options Options) (*machine.Host, erro
 	blocks, err := blockd.Start(ctx, options.BlockServer, blockd.Config{
 		Repo: h.Repo, RunDir: h.path("run", "blocks"), StagingDir: h.path("staging"), CacheDir: h.path("cache"),
 		CacheBytes: int64(h.Storage.CacheSize), StagingBytes: int64(h.Storage.StagingSize), ReadDeadline: h.Storage.ReadDeadline.Duration,
+		Registry: h.Registry,
 	})
 	if err != nil {
 		return nil, err

@@ -75,7 +75,7 @@ func (h home) importBase(ctx context.Context, r *repo.Repo, source string, log *
 		return err
 	}
 	log.Info("importing the base template", "source", source)
-	if _, err := image.Import(ctx, r, source, baseTemplate, image.Options{}); err != nil {
+	if _, err := image.Import(ctx, r, source, baseTemplate, image.Options{Registry: h.Registry}); err != nil {
 		return err
 	}
 	return writeFile(stampFile, []byte(stamp), 0o600)
@@ -83,6 +83,9 @@ func (h home) importBase(ctx context.Context, r *repo.Repo, source string, log *
 
 // lastChange sums up the sizes and times of the files that a source names.
 func lastChange(source string) (sum int64) {
+	if strings.HasPrefix(source, "docker://") {
+		return 0
+	}
 	path := source
 	if kind, rest, ok := strings.Cut(source, ":"); ok && !strings.Contains(kind, "/") {
 		path = rest

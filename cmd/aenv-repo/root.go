@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"aenv/blockdev/overlaybd"
 	"aenv/repo"
 	"aenv/repo/location"
 )
@@ -40,10 +41,11 @@ func newRoot() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.PersistentFlags().StringVarP(&a.repo, "repo", "r", "", "the repository's `directory` (default $AENV_REPO)")
+	root.PersistentFlags().StringVarP(&a.repo, "repo", "r", "", "the repository: a directory or an s3:// `location` (default $AENV_REPO)")
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the result as JSON")
-	root.AddCommand(a.initCommand(), a.importCommand(), a.exportCommand(), a.pushCommand(), a.pullCommand(),
-		a.lsCommand(), a.showCommand(), a.tagCommand(), a.rmCommand(), a.verifyCommand())
+	root.AddCommand(a.initCommand(), a.importCommand(), a.exportCommand(), a.pushCommand(), a.pullCommand(), a.publishCommand(),
+		a.lsCommand(), a.showCommand(), a.tagCommand(), a.rmCommand(), a.verifyCommand(),
+		a.duCommand(), a.logCommand(), a.diffCommand(), a.mountCommand(), a.gcCommand(), a.expireCommand())
 	return root
 }
 
@@ -111,6 +113,7 @@ func explain(err error) error {
 	switch {
 	case err == nil:
 		return nil
+	case errors.Is(err, overlaybd.ErrRemote): // the repository has no part in it
 	case errors.Is(err, repo.ErrNotFound):
 		err = advised{err, "'aenv-repo ls' lists the names"}
 	case errors.Is(err, repo.ErrCorrupt):

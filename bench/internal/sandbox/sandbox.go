@@ -3,6 +3,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,7 +39,9 @@ type Options struct {
 	// Forks is the width of the wide fork, which every fifth round measures.
 	Forks    int
 	Progress io.Writer
-	Verbose  bool // print each sample
+	Verbose  bool // print each sample, and the node's log
+	// Keep, if set, is a directory in which the node's state stays for the next run.
+	Keep string
 }
 
 type bench struct {
@@ -67,8 +70,12 @@ func Run(ctx context.Context, o Options) (_ *report.Report, err error) {
 			err = fmt.Errorf("%w\nthe node's log ends:\n%s", err, text[max(0, len(text)-2000):])
 		}
 	}()
-	repoDir := filepath.Join(dir, "repo")
-	options := launch.Options{Server: o.Server, Home: filepath.Join(dir, "home"), Log: log, Env: []string{"AENV_RUNTIME=" + o.Runtime, "AENV_REPO=" + repoDir}}
+	state := cmp.Or(o.Keep, dir)
+	repoDir := filepath.Join(state, "repo")
+	options := launch.Options{Server: o.Server, Home: filepath.Join(state, "home"), Log: log, Env: []string{"AENV_RUNTIME=" + o.Runtime, "AENV_REPO=" + repoDir}}
+	if o.Verbose {
+		options.Log = io.MultiWriter(log, o.Progress)
+	}
 	fmt.Fprintln(o.Progress, "setting a node up")
 	if err := launch.Setup(options, o.Kernel, o.Base); err != nil {
 		return nil, err

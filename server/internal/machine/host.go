@@ -74,7 +74,10 @@ func (h *Host) Start(ctx context.Context, l Launch) (*Machine, error) {
 }
 
 func (m *Machine) start(ctx context.Context, l Launch) error {
-	h := m.host
+	h, last := m.host, time.Now()
+	lap := func(phase string) {
+		m.phases, last = append(m.phases, slog.Duration(phase, time.Since(last).Round(100*time.Microsecond))), time.Now()
+	}
 	// An abandoned call could open the run after its release, so wait this one out.
 	patient, cancel := context.WithTimeout(context.WithoutCancel(ctx), h.Timeout)
 	defer cancel()
@@ -82,6 +85,7 @@ func (m *Machine) start(ctx context.Context, l Launch) error {
 	if err != nil {
 		return err
 	}
+	lap("volumes")
 	if m.net, err = h.Networks.Get(); err != nil {
 		return err
 	}
@@ -102,6 +106,8 @@ func (m *Machine) start(ctx context.Context, l Launch) error {
 		return err
 	}
 	m.attach(vm)
+	lap("vmm")
+	defer lap("guest")
 	return m.whileAlive(ctx, func(ctx context.Context) error { return m.guest.Init(ctx, l.Init) })
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/http"
 	"strconv"
@@ -30,6 +31,7 @@ type Machine struct {
 	// cumulative is set while the VMM's record of changed pages cannot be trusted.
 	cumulative bool
 	stop       sync.Once
+	phases     []slog.Attr
 }
 
 func (m *Machine) attach(vm runtime.VM) {
@@ -51,6 +53,9 @@ func (m *Machine) attach(vm runtime.VM) {
 
 // Alive ends when the VMM has exited.
 func (m *Machine) Alive() context.Context { return m.alive }
+
+// Phases says, for the log, how long each step of the start took.
+func (m *Machine) Phases() slog.Value { return slog.GroupValue(m.phases...) }
 
 // Err says why the VMM exited by itself.
 func (m *Machine) Err() error { return m.vm.Err() }

@@ -88,7 +88,6 @@ func (m *Manager) spawn(ctx context.Context, like Record, b birth) (Record, erro
 	m.mu.Lock()
 	m.sandboxes[r.ID] = s
 	m.mu.Unlock()
-	m.opts.Log.Info("started", "sandbox", r.ID, "template", r.Template)
 	return r, nil
 }
 
@@ -110,6 +109,7 @@ func (m *Manager) start(s *sandbox, r Record, source blockd.Source, env map[stri
 		return Record{}, err
 	}
 	m.watch(s, vm)
+	m.opts.Log.Info("started", "sandbox", r.ID, "run", r.Run, "template", r.Template, "took", vm.Phases())
 	return r, nil
 }
 

@@ -76,7 +76,6 @@ func (m *Manager) resume(s *sandbox, r Record, timeout time.Duration) (Record, e
 	r, err := m.start(s, r, r.source(), nil, timeout)
 	if err == nil {
 		s.supersede()
-		m.opts.Log.Info("resumed", "sandbox", r.ID, "run", r.Run)
 	}
 	return r, err
 }
