@@ -133,7 +133,7 @@ func writeSparse(ctx context.Context, stack *repo.Stack, f *os.File, p *progress
 		}
 		p.total.Store(total)
 	}
-	return stack.Export(ctx, f, p.set)
+	return stack.Export(ctx, writeBehind{f}, p.set)
 }
 
 // stream writes the volume in order. Windows are read in parallel, and each
