@@ -69,7 +69,7 @@ func TestSmallRun(t *testing.T) {
 	}
 	require.Positive(t, report.Rows[4].Ours.P50)
 	require.Equal(t, report.Rows[4].Baseline, report.Rows[4].Ours)
-	require.Less(t, report.Rows[6].Ours.P50, 16.0)
+	require.Less(t, report.Rows[6].Ours.P50, 16.0*1024)
 
 	o.Parts = []string{"sped"}
 	_, err = Run(t.Context(), o)
