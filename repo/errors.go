@@ -1,11 +1,8 @@
 package repo
 
 import (
-	"context"
 	"errors"
 	"fmt"
-
-	"aenv/repo/store"
 )
 
 // Errors are classed by what the caller does next. Any other error comes from
@@ -47,18 +44,6 @@ func missing(err error) bool {
 
 func (r *Repo) damaged(key string, cause error) error {
 	return &DamageError{Store: r.String(), Key: key, Cause: cause}
-}
-
-// missing explains the absence of an object that something refers to. If the
-// marker is gone too, the store is away and nothing is known to be damaged.
-func (r *Repo) missing(ctx context.Context, key string) error {
-	_, err := r.store.Get(ctx, markerKey, 0, 1)
-	if errors.Is(err, store.ErrNotFound) {
-		return fmt.Errorf("%s has neither %s nor %s: is it mounted?", r, key, markerKey)
-	} else if err != nil {
-		return err
-	}
-	return r.damaged(key, errMissing)
 }
 
 func (r *Repo) checkVersion(key string, version int) error {

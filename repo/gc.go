@@ -70,7 +70,7 @@ func (r *Repo) GC(ctx context.Context, options GCOptions) (*GCReport, error) {
 		return nil, err
 	}
 	if err := c.repack(ctx); err != nil {
-		return nil, fmt.Errorf("rewrite packs: %w", err)
+		return nil, fmt.Errorf("deleted %d bytes, but cannot rewrite packs: %w", c.report.Freed(), err)
 	}
 	return &c.report, nil
 }

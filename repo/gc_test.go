@@ -130,7 +130,7 @@ func TestNothingIsDeletedWhenARootCannotBeRead(t *testing.T) {
 
 func TestStrangersObjectsStay(t *testing.T) {
 	r, s := newMemRepo(t)
-	for _, key := range []string{"packs/README", "layers/abc/notes", "names/list.txt", "other/thing"} {
+	for _, key := range []string{"packs/README", "layers/abc/notes", "names/list.txt", "other/thing", "gc/README", "pins/old/notes"} {
 		require.NoError(t, s.Put(t.Context(), key, []byte("mine")))
 	}
 	before := s.keys("")
@@ -200,4 +200,46 @@ func TestAWriterThatOutlivesItsPinStops(t *testing.T) {
 		require.NoError(t, flushAfter(15*time.Minute))
 		require.ErrorIs(t, flushAfter(writerPinLife), errLapsed)
 	})
+}
+
+func TestAMissingLayerStopsACollectionEvenIfPinned(t *testing.T) {
+	r, s := newMemRepo(t)
+	keeper := r.NewKeeper("node")
+	defer func() { require.NoError(t, keeper.Close(t.Context(), Roots{})) }()
+	require.NoError(t, keeper.Hold(t.Context(), Roots{Manifests: []Digest{mustPublish(t, r, "a", noise(1, 9000)).Manifest}}))
+	key := s.keys("layers/")[0]
+	delete(s.objects, key)
+	_, err := r.GC(t.Context(), GCOptions{})
+	require.ErrorContains(t, err, key)
+	require.NotEmpty(t, s.keys("packs/"))
+}
+
+func TestADamagedPackIsLeftOutOfTheNextRewrite(t *testing.T) {
+	r, s := newMemRepo(t)
+	all := noise(1, 2<<20)
+	mustPublish(t, r, "all", all)
+	pack := s.keys("packs/")[0]
+	mustPublish(t, r, "some", all[:MaxChunk])
+	require.NoError(t, r.DeleteName(t.Context(), "all"))
+	s.objects[pack].data[100] ^= 1
+	_, err := r.GC(t.Context(), GCOptions{})
+	require.ErrorContains(t, err, pack)
+	require.Zero(t, collect(t, r, 0).Rewritten)
+}
+
+func TestKeeperPostsAgainWhatWasRemoved(t *testing.T) {
+	r, s := newMemRepo(t)
+	roots := Roots{Manifests: []Digest{mustPublish(t, r, "a", noise(1, 9000)).Manifest}}
+	keeper, twin := r.NewKeeper("node"), r.NewKeeper("node")
+	defer func() { require.NoError(t, keeper.Close(t.Context(), Roots{})) }()
+	gone := Roots{Layers: []Digest{{1}}}
+	for range 2 {
+		require.ErrorIs(t, keeper.Hold(t.Context(), gone), ErrNotFound)
+		require.NoError(t, keeper.Trim(t.Context(), func() Roots { return roots }))
+	}
+	require.NoError(t, keeper.Trim(t.Context(), func() Roots { return roots }))
+	require.NoError(t, twin.Close(t.Context(), Roots{}))
+	require.Empty(t, s.keys(pinsDir))
+	require.NoError(t, keeper.Trim(t.Context(), func() Roots { return roots }))
+	require.NotEmpty(t, s.keys(pinsDir))
 }

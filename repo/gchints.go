@@ -47,6 +47,9 @@ func (c *collector) liveShare(ctx context.Context, manifest Digest) (float64, er
 	if err != nil {
 		return 0, err
 	}
+	if layers := m.layers(); len(layers) > 0 && !slices.ContainsFunc(layers, func(d Digest) bool { return !c.layers[d] }) {
+		return 1, nil
+	}
 	var live, all int64
 	for _, d := range m.layers() {
 		l, err := c.repo.layer(ctx, d)

@@ -38,7 +38,7 @@ type Keeper struct {
 	owner string
 
 	mu     sync.Mutex
-	pin    *pin
+	pin    *keeperPin
 	recent map[string]bool // given to Hold since the last Trim
 	stale  bool            // earlier pins of this owner may be left
 }
@@ -51,7 +51,14 @@ func (r *Repo) NewKeeper(owner string) *Keeper {
 	return k
 }
 
-func (k *Keeper) newPin() *pin { return k.repo.newPin(k.owner+newWriterID().String(), keeperPinLife) }
+type keeperPin struct {
+	*pin
+	exists sync.Map // the held keys that were then seen in the store
+}
+
+func (k *Keeper) newPin() *keeperPin {
+	return &keeperPin{pin: k.repo.newPin(k.owner+newWriterID().String(), keeperPinLife)}
+}
 
 // Hold protects roots until the second Trim from now, or returns ErrNotFound if
 // one is gone. For roots that it holds already it makes no request.
@@ -63,22 +70,27 @@ func (k *Keeper) Hold(ctx context.Context, roots Roots) error {
 	}
 	p := k.pin
 	k.mu.Unlock()
-	err := p.holdChecked(ctx, keys, func(fresh []string) error {
-		return forEach(ctx, len(fresh), requests, func(ctx context.Context, i int) error {
-			_, err := k.repo.store.Get(ctx, fresh[i], 0, 1)
-			if errors.Is(err, store.ErrNotFound) {
-				return errorf(ErrNotFound, "%s has no %s", k.repo, fresh[i])
-			}
-			return err
-		})
-	})
-	k.mu.Lock()
-	replaced := k.pin != p
-	k.mu.Unlock()
-	if err != nil && replaced && ctx.Err() == nil {
-		return k.Hold(ctx, roots)
+	if err := p.hold(ctx, keys...); err != nil {
+		k.mu.Lock()
+		replaced := k.pin != p
+		k.mu.Unlock()
+		if replaced && ctx.Err() == nil {
+			return k.Hold(ctx, roots)
+		}
+		return err
 	}
-	return err
+	return forEach(ctx, len(keys), requests, func(ctx context.Context, i int) error {
+		if _, seen := p.exists.Load(keys[i]); seen {
+			return nil
+		}
+		_, err := k.repo.store.Get(ctx, keys[i], 0, 1)
+		if errors.Is(err, store.ErrNotFound) {
+			return errorf(ErrNotFound, "%s has no %s", k.repo, keys[i])
+		} else if err == nil {
+			p.exists.Store(keys[i], true)
+		}
+		return err
+	})
 }
 
 // Trim lets go of all but what inUse returns and what Hold was given since the
@@ -94,6 +106,10 @@ func (k *Keeper) Close(ctx context.Context, roots Roots) error {
 }
 
 func (k *Keeper) keepOnly(ctx context.Context, inUse func() Roots, withRecent bool) error {
+	posted, err := k.repo.listLeases(ctx, k.pin.dir)
+	if err != nil {
+		return err
+	}
 	keys := inUse().keys()
 	k.mu.Lock()
 	if withRecent {
@@ -102,7 +118,8 @@ func (k *Keeper) keepOnly(ctx context.Context, inUse func() Roots, withRecent bo
 	keys = distinct(keys)
 	clear(k.recent)
 	old := k.pin
-	if !k.stale && old.check() == nil && slices.Equal(keys, old.keys()) {
+	lost := old.posted() && (len(posted) == 0 || posted[0].released)
+	if !k.stale && !lost && old.check() == nil && slices.Equal(keys, old.keys()) {
 		k.mu.Unlock()
 		return nil
 	}

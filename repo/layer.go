@@ -146,7 +146,7 @@ func (r *Repo) layer(ctx context.Context, d Digest) (*layer, error) {
 	key := layerKey(d)
 	data, err := r.get(ctx, key, maxLayer)
 	if errors.Is(err, store.ErrNotFound) {
-		return nil, r.missing(ctx, key)
+		return nil, r.damaged(key, errMissing)
 	} else if err != nil {
 		return nil, err
 	}
@@ -202,7 +202,7 @@ func (ref *pageRef) describes(p *page) bool {
 func (r *Repo) checkLayerExists(ctx context.Context, d Digest) error {
 	_, err := r.store.Get(ctx, layerKey(d), 0, 1)
 	if errors.Is(err, store.ErrNotFound) {
-		return r.missing(ctx, layerKey(d))
+		return r.damaged(layerKey(d), errMissing)
 	}
 	return err
 }

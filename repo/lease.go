@@ -160,7 +160,7 @@ func (r *Repo) listLeases(ctx context.Context, prefix string) ([]*postedLease, e
 			holder, digits, _ := strings.Cut(path.Base(dir), "-")
 			seconds, err := strconv.ParseUint(digits, 10, 32)
 			if err != nil {
-				return nil, r.damaged(object.Key, errors.New("it is no part of a lease"))
+				continue // a stranger's
 			}
 			leases = append(leases, &postedLease{dir: dir, holder: holder, life: time.Duration(seconds) * time.Second})
 		}

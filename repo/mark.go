@@ -137,7 +137,7 @@ func (m *marks) markKeys(ctx context.Context, keys []string) error {
 
 // mark marks roots and all that they need. If required, an absent one is an error.
 func (m *marks) mark(ctx context.Context, roots Roots, required bool) error {
-	layers := slices.Clone(roots.Layers)
+	var layers []Digest
 	err := m.visit(ctx, m.manifests, roots.Manifests, required, func(ctx context.Context, d Digest) error {
 		manifest, err := m.repo.Manifest(ctx, d)
 		if errors.Is(err, ErrNotFound) {
@@ -153,6 +153,14 @@ func (m *marks) mark(ctx context.Context, roots Roots, required bool) error {
 	if err != nil {
 		return err
 	}
+	// A manifest that exists has all its layers, unless the store is damaged.
+	if err := m.markLayers(ctx, layers, true); err != nil {
+		return err
+	}
+	return m.markLayers(ctx, roots.Layers, required)
+}
+
+func (m *marks) markLayers(ctx context.Context, layers []Digest, required bool) error {
 	return m.visit(ctx, m.layers, layers, required, func(ctx context.Context, d Digest) error {
 		l, err := m.repo.layer(ctx, d)
 		if err != nil {

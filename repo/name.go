@@ -56,17 +56,35 @@ func (r *Repo) Resolve(ctx context.Context, name string) (Ref, error) {
 // SetName points ref.Name at ref.Manifest, which must be committed, and keeps
 // the rest of ref with it, but for the generation and time. Concurrent calls take effect one after the other.
 func (r *Repo) SetName(ctx context.Context, ref Ref) (Ref, error) {
-	return r.changeName(ctx, nameRecord{Ref: ref})
+	return r.changeName(ctx, nameRecord{Ref: ref}, 0)
+}
+
+var errMoved = errorf(ErrConflict, "the name has moved")
+
+// Expire sets when a name goes, or with the zero time that it stays. It never
+// undoes a concurrent move or deletion.
+func (r *Repo) Expire(ctx context.Context, name string, when time.Time) (Ref, error) {
+	for {
+		ref, err := r.Resolve(ctx, name)
+		if err != nil {
+			return Ref{}, err
+		}
+		ref.Expires = when
+		if ref, err = r.changeName(ctx, nameRecord{Ref: ref}, ref.Generation+1); !errors.Is(err, errMoved) {
+			return ref, err
+		}
+	}
 }
 
 // DeleteName removes a name, and leaves the data to others that may share it.
 func (r *Repo) DeleteName(ctx context.Context, name string) error {
-	_, err := r.changeName(ctx, nameRecord{Ref: Ref{Name: name}, Deleted: true})
+	_, err := r.changeName(ctx, nameRecord{Ref: Ref{Name: name}, Deleted: true}, 0)
 	return err
 }
 
-// changeName pins the name's records, so that their numbers hold still, and its manifest.
-func (r *Repo) changeName(ctx context.Context, record nameRecord) (Ref, error) {
+// changeName pins the name's records, so that their numbers hold still, and its
+// manifest. Unless next is zero, the record must become that very generation.
+func (r *Repo) changeName(ctx context.Context, record nameRecord, next uint64) (Ref, error) {
 	if err := CheckName(record.Name); err != nil {
 		return Ref{}, err
 	}
@@ -86,10 +104,10 @@ func (r *Repo) changeName(ctx context.Context, record nameRecord) (Ref, error) {
 			return Ref{}, err
 		}
 	}
-	return r.appendGeneration(ctx, record)
+	return r.appendGeneration(ctx, p, record, next)
 }
 
-func (r *Repo) appendGeneration(ctx context.Context, record nameRecord) (Ref, error) {
+func (r *Repo) appendGeneration(ctx context.Context, p *pin, record nameRecord, next uint64) (Ref, error) {
 	record.Version, record.Name, record.Token = Format, canonicalName(record.Name), rand.Text()
 	var taken uint64 // known to exist, though a listing may lag
 	for ctx.Err() == nil {
@@ -97,7 +115,9 @@ func (r *Repo) appendGeneration(ctx context.Context, record nameRecord) (Ref, er
 		if err != nil {
 			return Ref{}, err
 		}
-		last = max(last, taken)
+		if last = max(last, taken); next != 0 && last+1 != next {
+			return Ref{}, errMoved
+		}
 		if record.Deleted {
 			if _, err := r.readName(ctx, record.Name, last); err != nil && !errors.Is(err, ErrCorrupt) {
 				return Ref{}, err
@@ -111,7 +131,7 @@ func (r *Repo) appendGeneration(ctx context.Context, record nameRecord) (Ref, er
 		if len(data) > maxRecord {
 			return Ref{}, errorf(ErrInvalid, "the labels of %s pass the limit of %d bytes", record.Name, maxRecord)
 		}
-		if err := r.createOwn(ctx, nameKey(record.Name, record.Generation), data); !errors.Is(err, store.ErrExists) {
+		if err := p.wrote(r.createOwn(ctx, nameKey(record.Name, record.Generation), data)); !errors.Is(err, store.ErrExists) {
 			return record.Ref, err
 		}
 		taken = record.Generation

@@ -2,11 +2,15 @@ package repo
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -109,4 +113,39 @@ func TestInitAndOpen(t *testing.T) {
 	require.NoError(t, s.Put(t.Context(), markerKey, []byte(`{"format":2}`)))
 	_, err = Open(t.Context(), s)
 	require.ErrorIs(t, err, ErrVersion)
+}
+
+func TestExpireNeverUndoesAMove(t *testing.T) {
+	r, s := newMemRepo(t)
+	mustPublish(t, r, "a", []byte("old"))
+	var moved Ref
+	racing := s.through(func(_ context.Context, op, _ string, do func() error) error {
+		if op == "create" && moved.Name == "" {
+			moved = mustPublish(t, r, "a", []byte("new"))
+		}
+		return do()
+	})
+	when := time.Now().Add(time.Hour).UTC()
+	must(racing.Expire(t.Context(), "a", when))
+	ref := must(r.Resolve(t.Context(), "a"))
+	require.Equal(t, moved.Manifest, ref.Manifest)
+	require.Equal(t, when, ref.Expires)
+}
+
+func TestAnUnmountedShareIsNotAnEmptyOne(t *testing.T) {
+	r := newDirRepo(t)
+	mustPublish(t, r, "a", []byte("x"))
+	dir, away := r.String(), filepath.Join(t.TempDir(), "away")
+	require.NoError(t, errors.Join(os.Rename(dir, away), os.Mkdir(dir, 0o700)))
+
+	_, resolveErr := r.Resolve(t.Context(), "a")
+	_, publishErr := publish(t.Context(), r, "b", []byte("y"))
+	_, gcErr := r.GC(t.Context(), GCOptions{DryRun: true})
+	for _, err := range []error{resolveErr, publishErr, gcErr, r.DeleteName(t.Context(), "a")} {
+		require.ErrorContains(t, err, "is it mounted?")
+		require.False(t, unusable(err), "it may come back")
+	}
+	require.NoError(t, os.Remove(dir), "nothing may be written into the mount point")
+	require.NoError(t, os.Rename(away, dir))
+	requireContents(t, r, "a", []byte("x"))
 }

@@ -152,7 +152,7 @@ func checkPackBytes(id PackID, data []byte) ([]Chunk, error) {
 func (r *Repo) readPack(ctx context.Context, id PackID, offset, length int64) ([]byte, error) {
 	data, err := r.store.Get(ctx, id.key(), offset, length)
 	if errors.Is(err, store.ErrNotFound) {
-		return nil, r.missing(ctx, id.key())
+		return nil, r.damaged(id.key(), errMissing)
 	}
 	return data, err
 }

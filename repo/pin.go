@@ -2,10 +2,14 @@ package repo
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"aenv/repo/store"
 )
 
 // A pin is a lease that keeps the objects that it lists, and all that they need,
@@ -25,8 +29,9 @@ const (
 
 type pin struct {
 	*lease
-	heldMu sync.Mutex
-	held   map[string]bool
+	heldMu    sync.Mutex
+	held      map[string]bool
+	unsettled atomic.Bool // a write under it has failed, and may yet take effect
 }
 
 func (r *Repo) newPin(holder string, life time.Duration) *pin {
@@ -48,21 +53,6 @@ func (p *pin) keys() []string {
 
 // hold pins objects, which need not exist yet.
 func (p *pin) hold(ctx context.Context, keys ...string) error {
-	return p.holdChecked(ctx, keys, func([]string) error { return nil })
-}
-
-// establish makes sure that the pin exists, even if it lists nothing.
-func (p *pin) establish(ctx context.Context) error {
-	if p.posted() {
-		return p.check()
-	}
-	_, err := p.post(ctx, nil)
-	return err
-}
-
-// holdChecked is hold with a look at the newly pinned keys, which count as held
-// only if that succeeds.
-func (p *pin) holdChecked(ctx context.Context, keys []string, look func(fresh []string) error) error {
 	if keys = p.fresh(keys); len(keys) == 0 {
 		return p.check()
 	}
@@ -80,15 +70,21 @@ func (p *pin) holdChecked(ctx context.Context, keys []string, look func(fresh []
 			return err
 		}
 	}
-	if err := look(keys); err != nil {
-		return err
-	}
 	p.heldMu.Lock()
 	for _, key := range keys {
 		p.held[key] = true
 	}
 	p.heldMu.Unlock()
 	return p.check()
+}
+
+// establish makes sure that the pin exists, even if it lists nothing.
+func (p *pin) establish(ctx context.Context) error {
+	if p.posted() {
+		return p.check()
+	}
+	_, err := p.post(ctx, nil)
+	return err
 }
 
 // condemned reports whether a live collector may be deleting one of the sorted keys.
@@ -121,9 +117,18 @@ func (p *pin) bound(ctx context.Context) (context.Context, context.CancelCauseFu
 	return ctx, cancel
 }
 
-// release gives the pin up, as far as the store allows.
+// wrote passes on the result of writing a layer, a manifest or a name.
+func (p *pin) wrote(err error) error {
+	if err != nil && !errors.Is(err, store.ErrExists) {
+		p.unsettled.Store(true)
+	}
+	return err
+}
+
+// release gives the pin up, as far as the store allows. After a failed write it
+// is left to expire.
 func (p *pin) release() {
-	if p.stop() {
+	if p.stop() && !p.unsettled.Load() {
 		ctx, cancel := context.WithTimeout(context.Background(), releaseTimeout)
 		defer cancel()
 		_ = p.repo.releasePins(ctx, p.dir, "")

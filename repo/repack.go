@@ -3,6 +3,7 @@ package repo
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sort"
 	"sync"
@@ -140,11 +141,15 @@ func (c *collector) repack(ctx context.Context) error {
 	}
 	m := mover{sparse: sparse, moved: map[Digest]*Chunk{}}
 	for batch := range slices.Chunk(slices.DeleteFunc(affected, Digest.IsZero), repackBatch) {
-		if err := m.moveLayers(c.repo.NewWriter(ctx, WriterOptions{}), batch); err != nil {
-			return err
+		if err = m.moveLayers(c.repo.NewWriter(ctx, WriterOptions{}), batch); err != nil {
+			break
 		}
 	}
-	return nil
+	// The next collection leaves a damaged pack to a repair, and goes on with the rest.
+	if damage, ok := errors.AsType[*DamageError](err); ok && parseKey(damage.Key).kind == "pack" {
+		err = errors.Join(err, c.repo.store.Put(ctx, damagedDir+parseKey(damage.Key).pack.String(), nil))
+	}
+	return err
 }
 
 // mover moves each chunk once, however many layers use it.

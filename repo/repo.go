@@ -62,7 +62,15 @@ func Init(ctx context.Context, s store.Store) (*Repo, error) {
 	} else if err != nil {
 		return nil, err
 	}
+	r.anchor()
 	return r, nil
+}
+
+// anchor lets a store that can vanish, such as a share, tell that from being empty.
+func (r *Repo) anchor() {
+	if s, ok := r.store.(interface{ Anchor(key string) }); ok {
+		s.Anchor(markerKey)
+	}
 }
 
 // Open opens a repository, and returns ErrNotFound if the store holds none.
@@ -82,6 +90,7 @@ func Open(ctx context.Context, s store.Store) (*Repo, error) {
 		return nil, err
 	}
 	r.id = m.ID
+	r.anchor()
 	return r, nil
 }
 

@@ -31,7 +31,8 @@ var errCrashed = errors.New("crashed")
 type fault struct {
 	actor string
 	step  int
-	// kind is "before" or "after" for a crash on either side of the request, and
+	// kind is "before" or "after" for a crash on either side of the request,
+	// "late" for a request that fails and takes effect some time later, and
 	// "stall" for a process that stands still until its leases have run out.
 	kind string
 }
@@ -139,6 +140,17 @@ func (s *simulation) serve(req *simRequest) error {
 	case req.ctx.Err() != nil && !due:
 		return context.Cause(req.ctx)
 	case s.crashed[req.actor]:
+		return errCrashed
+	case due && s.fault.kind == "late":
+		s.running++
+		ghost := &simRequest{actor: "ghost", op: req.op, key: req.key, do: req.do, done: make(chan error, 1), ctx: context.Background()}
+		s.waiting, s.speed["ghost"] = append(s.waiting, ghost), 0.02
+		go func() {
+			<-ghost.done
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.running--
+		}()
 		return errCrashed
 	case due:
 		if s.crashed[req.actor] = true; s.fault.kind == "after" {
@@ -382,7 +394,7 @@ func TestSimulatedInterleavings(t *testing.T) {
 func TestSimulatedFaultAtEveryStep(t *testing.T) {
 	w, histories := newWorld(t), 0
 	for _, actor := range slices.Sorted(maps.Keys(w.actors(t.Context()))) {
-		for _, kind := range []string{"before", "after", "stall"} {
+		for _, kind := range []string{"before", "after", "late", "stall"} {
 			// Each step has an interleaving of its own. Their lengths differ, so go on
 			// until several in a row end before the step.
 			for step, missed := 0, 0; missed < 3 && actor != "collector2"; step++ {

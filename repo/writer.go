@@ -86,7 +86,7 @@ func (w *Writer) flush(keys ...string) error {
 	}
 	// An equal layer is replaced, which mends it if its placement was damaged.
 	err := forEach(w.ctx, len(objects), requests, func(ctx context.Context, i int) error {
-		return w.repo.store.Put(ctx, layerKey(w.layers[i].digest), objects[i])
+		return w.pin.wrote(w.repo.store.Put(ctx, layerKey(w.layers[i].digest), objects[i]))
 	})
 	if err == nil {
 		w.layers = nil
@@ -122,7 +122,7 @@ func (w *Writer) commit(m *Manifest, data []byte) (Digest, error) {
 	if err != nil {
 		return Digest{}, err
 	}
-	if err := w.repo.store.Put(w.ctx, manifestKey(d), data); err != nil {
+	if err := w.pin.wrote(w.repo.store.Put(w.ctx, manifestKey(d), data)); err != nil {
 		return Digest{}, err
 	}
 	w.stats.StoredBytes += int64(len(data))

@@ -108,5 +108,8 @@ func (s *server) saveRecording(ctx context.Context, name string) (repo.Digest, e
 	}
 	m.Volumes = slices.DeleteFunc(m.Volumes, func(v repo.Volume) bool { return v.Name == repo.WorkingSetVolume })
 	m.Volumes = append(m.Volumes, repo.Volume{Name: repo.WorkingSetVolume, Size: int64(len(data)), Layers: []repo.Digest{digest}})
-	return w.Commit(m)
+	if digest, err = w.Commit(m); err != nil {
+		return repo.Digest{}, err
+	}
+	return digest, s.area.Hold(ctx, digest) // until the caller has named it
 }

@@ -70,7 +70,7 @@ func (im *importer) recallManifest(key string) (*repo.Manifest, error) {
 	if err != nil {
 		return nil, err
 	}
-	return im.repo.Manifest(im.ctx, digest)
+	return im.w.Hold(digest)
 }
 
 // storeLayer returns the repository's layers for the listing and the contents.
@@ -112,10 +112,9 @@ func (im *importer) recall(diffID v1.Hash, budget *tree.Budget) ([]tree.Entry, e
 	if m.Annotations[keyAnnotation] != key || len(m.Volumes) != 2 {
 		return nil, fmt.Errorf("the hint for layer %s leads elsewhere", diffID)
 	}
-	reader := im.repo.NewReader(im.repo)
 	var stacks [2]*repo.Stack
 	for i, v := range m.Volumes {
-		if stacks[i], err = reader.Volume(im.ctx, v); err != nil {
+		if stacks[i], err = im.w.Open(v); err != nil {
 			return nil, err
 		}
 	}

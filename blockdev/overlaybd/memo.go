@@ -12,7 +12,7 @@ import (
 )
 
 // The repository remembers which blob a layer gave, in the annotations of a
-// manifest that holds nothing else.
+// manifest that lists just that layer, and so is collected with it.
 const (
 	// writerVersion changes whenever the blobs of an earlier one should not be reused.
 	writerVersion = 1
@@ -33,11 +33,11 @@ func blobKey(view repo.Volume, compression Compression) string {
 }
 
 // rememberBlob may fail unnoticed: publishing needs only read access.
-func rememberBlob(ctx context.Context, r *repo.Repo, key string, d v1.Descriptor) {
+func rememberBlob(ctx context.Context, r *repo.Repo, view repo.Volume, key string, d v1.Descriptor) {
 	w := r.NewWriter(ctx, repo.WriterOptions{})
 	defer w.Close()
 	digest, err := w.Commit(&repo.Manifest{
-		Volumes:     []repo.Volume{{Name: "none"}},
+		Volumes:     []repo.Volume{{Name: "source", Size: view.Size, Layers: view.Layers[max(0, len(view.Layers)-1):]}},
 		Annotations: map[string]string{keyAnnotation: key, digestAnnotation: d.Digest.String(), sizeAnnotation: strconv.FormatInt(d.Size, 10)},
 	})
 	if err == nil {

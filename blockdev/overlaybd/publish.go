@@ -187,7 +187,7 @@ func (p *publisher) pushOwn(n int) (v1.Descriptor, error) {
 	if err := p.upload(d, nil, func() io.ReadCloser { return io.NopCloser(file.Reader()) }); err != nil {
 		return d, err
 	}
-	rememberBlob(p.ctx, p.repo, key, d)
+	rememberBlob(p.ctx, p.repo, view, key, d)
 	return d, nil
 }
 

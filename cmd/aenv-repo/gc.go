@@ -50,12 +50,8 @@ func (a *app) expireCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		ref, err := r.Resolve(ctx, args[0])
+		ref, err := r.Expire(ctx, args[0], when)
 		if err != nil {
-			return err
-		}
-		ref.Expires = when
-		if ref, err = r.SetName(ctx, ref); err != nil {
 			return err
 		}
 		if when.IsZero() {

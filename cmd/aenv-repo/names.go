@@ -14,15 +14,14 @@ func (a *app) tagCommand() *cobra.Command {
 	return a.withRepo(&cobra.Command{
 		Use:     "tag NAME NEW",
 		Short:   "Point another name at a snapshot",
-		Long:    "Point NEW at the snapshot of NAME, which may be a manifest digest. An existing NEW moves.",
+		Long:    "Point NEW at the snapshot of NAME, which may be a manifest digest. An existing NEW moves.\nNEW does not inherit an expiry.",
 		Example: "  aenv-repo tag base base:v1",
 	}, func(ctx context.Context, r *repo.Repo, args []string) error {
 		ref, _, err := resolve(ctx, r, args[0])
 		if err != nil {
 			return err
 		}
-		ref.Name = args[1]
-		if ref, err = r.SetName(ctx, ref); err != nil {
+		if ref, err = r.SetName(ctx, repo.Ref{Name: args[1], Manifest: ref.Manifest, Labels: ref.Labels}); err != nil {
 			return err
 		}
 		return a.result(ref, "Tagged %s (%s)", ref.Name, ref.Manifest)

@@ -190,7 +190,7 @@ func (n *node) stagedBytes() int64 {
 // files lists the names of the regular files in staging.
 func (n *node) files() (names []string) {
 	_ = filepath.WalkDir(n.cfg.Dir, func(_ string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() {
+		if err == nil && !entry.IsDir() && entry.Name() != ownerFile {
 			names = append(names, entry.Name())
 		}
 		return err

@@ -3,6 +3,7 @@ package staging
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"log/slog"
 	"os"
@@ -25,7 +26,10 @@ func (a *Area) openPins() error {
 		owner = []byte(newID())
 		err = os.WriteFile(a.path(ownerFile), owner, 0o600)
 	}
-	a.pins = a.repo.NewKeeper(string(owner))
+	// A copy of this directory, as in a machine image, must not pass for it.
+	host, _ := os.Hostname()
+	machine, _ := os.ReadFile("/etc/machine-id")
+	a.pins = a.repo.NewKeeper(fmt.Sprintf("%q %q %q %q", owner, host, machine, a.cfg.Dir))
 	return err
 }
 
@@ -47,7 +51,9 @@ func (a *Area) inUse() (roots repo.Roots) {
 		}
 	}
 	for l := range a.lineages {
-		add(l.tops)
+		if add(l.tops); l.last == nil {
+			roots.Manifests = append(roots.Manifests, l.parent) // its source
+		}
 	}
 	for _, c := range a.captures {
 		if add(c.tops); !c.about.Manifest.IsZero() {

@@ -1,6 +1,7 @@
 package posixfs
 
 import (
+	"cmp"
 	"container/heap"
 	"context"
 	"errors"
@@ -45,7 +46,7 @@ func (l *lister) walk(ctx context.Context, dir string) error {
 		return err
 	})
 	if absent(err) {
-		return ctx.Err()
+		return cmp.Or(ctx.Err(), l.checkAnchor())
 	}
 	heap.Init(&keys)
 	for err == nil && len(keys) > 0 {
@@ -110,7 +111,7 @@ func (l *lister) visit(ctx context.Context, key string) error {
 	}
 	switch {
 	case absent(err):
-		return nil // deleted since the directory was read
+		return l.checkAnchor() // deleted since the directory was read
 	case err != nil:
 		return err
 	case info.Mode().IsRegular() && !l.yield(store.Object{Key: key, Size: info.Size(), Modified: info.ModTime()}, nil):

@@ -4,6 +4,7 @@
 package posixfs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,8 +25,9 @@ const staleAttempts = 5
 
 // Store is a store.Store in a directory.
 type Store struct {
-	root  string
-	swept sync.Once
+	root   string
+	swept  sync.Once
+	anchor string // a file without which the directory is not the store
 
 	// Tests replace these to inject the faults of a shared file system.
 	open         func(name string) (*os.File, error)
@@ -51,6 +53,21 @@ func Open(dir string) (*Store, error) {
 // String returns the absolute path of the directory.
 func (s *Store) String() string { return s.root }
 
+// Anchor says that the object under key exists for as long as the store does.
+// From then on, while it is absent, calls fail rather than take an unmounted
+// share for an empty one. It must not overlap with other calls.
+func (s *Store) Anchor(key string) { s.anchor = filepath.Join(s.root, key) }
+
+func (s *Store) checkAnchor() error {
+	if s.anchor == "" {
+		return nil
+	}
+	if _, err := os.Stat(s.anchor); err != nil {
+		return fmt.Errorf("%s has lost %s: is it mounted? (%v)", s.root, filepath.Base(s.anchor), cause(err)) //nolint:errorlint // not an absent object
+	}
+	return nil
+}
+
 // Get implements store.Store.
 func (s *Store) Get(ctx context.Context, key string, offset, length int64) ([]byte, error) {
 	path, err := s.path(ctx, key)
@@ -66,7 +83,7 @@ func (s *Store) Get(ctx context.Context, key string, offset, length int64) ([]by
 		return err
 	})
 	if absent(err) {
-		return nil, fmt.Errorf("%s: %w", path, store.ErrNotFound)
+		return nil, cmp.Or(s.checkAnchor(), fmt.Errorf("%s: %w", path, store.ErrNotFound))
 	}
 	return data, err
 }

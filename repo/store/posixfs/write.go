@@ -1,6 +1,7 @@
 package posixfs
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -40,6 +41,9 @@ func (s *Store) write(ctx context.Context, key string, data []byte, publish func
 	if err != nil {
 		return err
 	}
+	if err := s.checkAnchor(); err != nil {
+		return err
+	}
 	temp := filepath.Join(s.root, tempDir, rand.Text())
 	defer os.Remove(temp)
 	info, err := s.writeTemp(temp, data)
@@ -54,7 +58,7 @@ func (s *Store) write(ctx context.Context, key string, data []byte, publish func
 	}
 	// Another writer may have made a parent, or the object itself, and not yet
 	// synced it. This caller is about to rely on both.
-	if err := s.syncDirs(s.parents(path)...); err != nil {
+	if err := cmp.Or(s.syncDirs(s.parents(path)...), s.checkAnchor()); err != nil {
 		return err
 	}
 	if placed != nil {
