@@ -68,6 +68,11 @@ func TestExpiryByDefault(t *testing.T) {
 	require.Equal(t, "1", unsaid.run(count))
 	require.Nil(t, unsaid.info().ExpiresAt)
 	require.Equal(t, "pause", unsaid.info().Lifecycle.OnTimeout)
+	code, _ := n.request(t, "PUT /sandboxes/"+unsaid.SandboxID+"/paused-retention", `{"pausedRetentionSeconds":null}`)
+	require.Equal(t, http.StatusNoContent, code)
+	unsaid.expireNow()
+	await(t, "another pause on expiry", func() bool { return unsaid.info().State == "paused" })
+	require.Nil(t, unsaid.info().ExpiresAt)
 
 	doomed := n.createWith(t, api.NewSandbox{TemplateID: "base", Timeout: new(int64(0)), AutoPause: new(false)})
 	await(t, "a deletion on expiry", func() bool { return doomed.gone() && len(doomed.vmms()) == 0 })

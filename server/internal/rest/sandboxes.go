@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"aenv/server/api"
-	"aenv/server/internal/fault"
 	"aenv/server/internal/sandbox"
 )
 
@@ -54,7 +53,12 @@ func (s *Service) delete(r *http.Request) (reply, error) {
 	return noContent, s.Sandboxes.Delete(pathID(r))
 }
 
-func (s *Service) connect(r *http.Request) (reply, error) {
+func (s *Service) connect(r *http.Request) (reply, error) { return s.connectSandbox(r, false) }
+
+// resume is the old form of connect, for which a running sandbox is a conflict.
+func (s *Service) resume(r *http.Request) (reply, error) { return s.connectSandbox(r, true) }
+
+func (s *Service) connectSandbox(r *http.Request, onlyPaused bool) (reply, error) {
 	body, err := decode[api.Connect](r)
 	c := checker{err}
 	timeout, size := c.timeout(body.Timeout, defaultTimeout), c.size(body.CPUCount, body.MemoryMB)
@@ -62,20 +66,11 @@ func (s *Service) connect(r *http.Request) (reply, error) {
 	if c.err != nil {
 		return reply{}, c.err
 	}
-	record, resumed, err := s.Sandboxes.Connect(r.Context(), pathID(r), timeout, size)
+	record, resumed, err := s.Sandboxes.Connect(r.Context(), pathID(r), timeout, size, onlyPaused)
 	if resumed {
 		return reply{status: http.StatusCreated, body: s.access(record)}, err
 	}
 	return reply{status: http.StatusOK, body: s.access(record)}, err
-}
-
-// resume is the old form of connect, for which a running sandbox is a conflict.
-func (s *Service) resume(r *http.Request) (reply, error) {
-	out, err := s.connect(r)
-	if err == nil && out.status == http.StatusOK {
-		err = fault.New(fault.ErrConflict, "sandbox %s is already running", pathID(r))
-	}
-	return out, err
 }
 
 func (s *Service) pause(r *http.Request) (reply, error) {

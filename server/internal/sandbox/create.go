@@ -63,7 +63,7 @@ func (m *Manager) spawn(ctx context.Context, like Record, b birth) (Record, erro
 	defer m.work.Done()
 	r := Record{
 		ID: newID(), Template: like.Template, Metadata: like.Metadata, Model: like.Model, DiskBytes: like.DiskBytes,
-		AutoPause: like.AutoPause, Retention: like.Retention, NoInternet: like.NoInternet,
+		AutoPause: like.AutoPause, Retention: like.Retention, KeepForever: like.KeepForever, NoInternet: like.NoInternet,
 	}
 	if b.secure {
 		r.AccessToken = rand.Text()

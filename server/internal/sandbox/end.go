@@ -30,7 +30,7 @@ func (m *Manager) SetTimeout(ctx context.Context, id string, timeout time.Durati
 // For one that is paused already it counts from now.
 func (m *Manager) SetRetention(ctx context.Context, id string, retention time.Duration) error {
 	return m.with(ctx, id, func(s *sandbox, v view) error {
-		if v.Retention = retention; v.State == Paused {
+		if v.Retention, v.KeepForever = retention, retention == 0; v.State == Paused {
 			v.ExpiresAt = after(time.Now(), retention)
 		}
 		return m.update(s, v)
@@ -65,6 +65,9 @@ func (m *Manager) expire(s *sandbox, v view) error {
 }
 
 func (m *Manager) expiryRetention(r Record) time.Duration {
+	if r.KeepForever {
+		return 0
+	}
 	return cmp.Or(r.Retention, m.opts.AutoPauseRetention)
 }
 

@@ -183,7 +183,10 @@ func (m *Manager) Get(id string) (Record, error) {
 	if err != nil {
 		return Record{}, err
 	}
-	return s.now.Load().Record, nil
+	if r := s.now.Load().Record; r.State != deleted {
+		return r, nil
+	}
+	return Record{}, errGone(id)
 }
 
 // List returns all records, in no order.

@@ -52,8 +52,9 @@ func (m *Manager) pause(s *sandbox, v view) error {
 }
 
 // Connect makes sure that a sandbox runs for at least timeout from now, and
-// reports whether it had to be resumed. A failed resume leaves it paused.
-func (m *Manager) Connect(ctx context.Context, id string, timeout time.Duration, size template.Size) (r Record, resumed bool, err error) {
+// reports whether it had to be resumed. A failed resume leaves it paused. With
+// onlyPaused set, one that runs already is a conflict.
+func (m *Manager) Connect(ctx context.Context, id string, timeout time.Duration, size template.Size, onlyPaused bool) (r Record, resumed bool, err error) {
 	err = m.with(ctx, id, func(s *sandbox, v view) (err error) {
 		if err := size.Fits(v.Model); err != nil {
 			return err
@@ -61,6 +62,9 @@ func (m *Manager) Connect(ctx context.Context, id string, timeout time.Duration,
 		if resumed = v.State == Paused; resumed {
 			r, err = m.resume(s, v.Record, timeout)
 			return err
+		}
+		if onlyPaused {
+			return fault.New(fault.ErrConflict, "sandbox %s is already running", id)
 		}
 		if end := time.Now().Add(timeout).UTC(); end.After(v.EndAt) {
 			v.EndAt = end
@@ -92,6 +96,8 @@ func (m *Manager) commitLater(s *sandbox, r Record) {
 		if sleep(wanted, m.opts.CommitDelay) && m.inTurn(wanted, s, func(*sandbox, view) error { return wanted.Err() }) == nil {
 			m.retry(wanted, "commit", r.ID, func() error { return m.commit(s, r) })
 		}
+		s.turn <- struct{}{} // a fork or a snapshot may be reading the capture
+		<-s.turn
 		if m.ctx.Err() == nil {
 			m.opts.Host.Drop(r.Capture)
 		}

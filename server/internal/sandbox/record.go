@@ -39,8 +39,10 @@ type Record struct {
 	// AutoPause says whether expiry pauses the sandbox, or deletes it.
 	AutoPause bool `json:"autoPause"`
 	// Retention, if not zero, is how long it is kept after any pause.
-	Retention  time.Duration `json:"retention,omitempty"`
-	NoInternet bool          `json:"noInternet,omitempty"`
+	Retention time.Duration `json:"retention,omitempty"`
+	// KeepForever sets the node's own retention aside.
+	KeepForever bool `json:"keepForever,omitempty"`
+	NoInternet  bool `json:"noInternet,omitempty"`
 
 	State State `json:"state"`
 	// Run counts starts, and tags the resources of each.
@@ -82,7 +84,7 @@ type recordDir string
 func (d recordDir) path(id string) string { return filepath.Join(string(d), id+".json") }
 
 // save replaces a record atomically. That outlives the process; sync makes it
-// outlive the machine.
+// outlive the machine. A durable sandbox's is never torn, even before that.
 func (d recordDir) save(r Record) error {
 	r.Version = recordVersion
 	data, err := json.Marshal(r)
@@ -93,20 +95,27 @@ func (d recordDir) save(r Record) error {
 	if err := os.WriteFile(path+".new", data, 0o600); err != nil {
 		return err
 	}
+	if r.Durable() {
+		if err := syncPath(path + ".new"); err != nil {
+			return err
+		}
+	}
 	return os.Rename(path+".new", path)
 }
 
 func (d recordDir) sync(id string) error {
-	for _, path := range []string{d.path(id), string(d)} {
-		f, err := os.Open(path)
-		if err == nil {
-			err = errors.Join(f.Sync(), f.Close())
-		}
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
+	if err := syncPath(d.path(id)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
-	return nil
+	return syncPath(string(d))
+}
+
+func syncPath(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
 }
 
 func (d recordDir) remove(id string) error {
