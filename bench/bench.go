@@ -55,7 +55,8 @@ func sandboxCommand(asJSON *bool) *cobra.Command {
 	flags.StringVar(&o.Runtime, "runtime", "auto", "auto, firecracker or qemu")
 	flags.Int64Var(&o.CPUs, "cpus", 2, "vCPUs of each guest")
 	flags.Int64Var(&o.MemoryMB, "memory", 1024, "memory of each guest, in MiB")
-	flags.BoolVar(&o.Verbose, "verbose", false, "print each sample")
+	flags.BoolVar(&o.Verbose, "verbose", false, "print each sample, and the node's log")
+	flags.StringVar(&o.Keep, "keep", "", "keep the node's state in this `directory`, which spares the next run the set-up")
 	flags.IntVar(&o.Rounds, "rounds", 20, "samples of each measure")
 	flags.IntVar(&o.Forks, "forks", 16, "width of the wide fork, measured every fifth round; 0 leaves it out")
 	return cmd

@@ -45,7 +45,7 @@ func flatten(ctx context.Context, r *repo.Repo, manifest repo.Digest, dir, token
 		}
 	}
 	g.runtime, err = runtimeFor(ctx, g.model)
-	return g, err
+	return g, errors.Join(err, g.cacheAnew())
 }
 
 func exportVolume(ctx context.Context, r *repo.Repo, v repo.Volume, path string) error {
@@ -58,13 +58,27 @@ func exportVolume(ctx context.Context, r *repo.Repo, v repo.Volume, path string)
 		return err
 	}
 	defer f.Close()
-	if err := errors.Join(f.Truncate(v.Size), stack.Export(ctx, f, nil), f.Sync()); err != nil {
+	return errors.Join(f.Truncate(v.Size), stack.Export(ctx, f, nil), f.Sync())
+}
+
+// cacheAnew puts all of the memory file into new pages of the page cache, as a
+// file that a pause has just written would be. On hardware that changes nothing.
+// But an emulated host keeps translated code by physical page, and so runs a
+// guest about twice as fast from pages that it has run before.
+func (g *flatGuest) cacheAnew() error {
+	f, err := os.Open(filepath.Join(g.dir, repo.MemoryVolume))
+	if err != nil {
 		return err
 	}
-	if v.Name == repo.MemoryVolume {
-		_, err = io.Copy(io.Discard, f) // its holes are cached too
+	defer f.Close()
+	if err := unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED); err != nil {
+		return err
 	}
-	return err
+	pages, err := unix.Mmap(int(f.Fd()), 0, g.model.MemoryMiB<<20, unix.PROT_READ, unix.MAP_SHARED|unix.MAP_POPULATE)
+	if err != nil {
+		return err
+	}
+	return unix.Munmap(pages)
 }
 
 func runtimeFor(ctx context.Context, m repo.Machine) (runtime.Runtime, error) {

@@ -24,6 +24,7 @@ const (
 
 	bareCreate = "bare restore + command"
 	bareResume = "bare restore of it + command"
+	bareRepeat = "the same, from pages that have run before"
 	bareDump   = "bare full snapshot"
 	bareFork   = "bare full snapshot, restore + command"
 )
@@ -169,7 +170,9 @@ func (b *bench) round(ctx context.Context, wide bool) error {
 	s.stored(one)
 	s.timed(resumeDurable, one.resume)
 	s.do(one.delete)
+	s.do(s.paused.cacheAnew)
 	restore := s.barePaused(bareResume, 1)
+	s.barePaused(bareRepeat, 1)
 
 	one = s.start()
 	s.timed(snapshot, one.snapshot)

@@ -109,7 +109,7 @@ func (b *bench) report() *report.Report {
 	m := b.fresh.model
 	r := report.New(fmt.Sprintf("%s %s (%s); guests of %d vCPUs and %d MiB", m.Runtime, m.Version, m.Model, m.CPUs, m.MemoryMiB))
 	for _, row := range [][2]string{
-		{create, bareCreate}, {resumeLocal, bareResume}, {resumeDurable, bareResume},
+		{create, bareCreate}, {resumeLocal, bareResume}, {resumeDurable, bareResume}, {resumeDurable, bareRepeat},
 		{pause, bareDump}, {snapshot, bareDump}, {fork, bareFork}, {forkWide(b.Forks), bareForkWide(b.Forks)},
 	} {
 		r.Add(row[0], "ms", b.samples[row[0]], row[1], b.samples[row[1]])
