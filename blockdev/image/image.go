@@ -74,6 +74,8 @@ type importer struct {
 
 	counting sync.Mutex
 	read     int64
+	// sighted are keys to remember the image under, for firstSight.
+	sighted []string
 }
 
 func (im *importer) run(source string) (repo.Ref, error) {
@@ -110,6 +112,11 @@ func (im *importer) publish(m *repo.Manifest) (repo.Ref, error) {
 	digest, err := im.w.Commit(m)
 	if err != nil {
 		return repo.Ref{}, err
+	}
+	for _, key := range im.sighted {
+		if err := im.repo.Remember(im.ctx, key, digest); err != nil {
+			return repo.Ref{}, err
+		}
 	}
 	if err := im.repo.Offer(im.ctx, digest); err != nil {
 		return repo.Ref{}, err

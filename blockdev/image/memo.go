@@ -35,6 +35,21 @@ func layerKey(diffID v1.Hash) string {
 	return fmt.Sprintf("oci-layer-v%d-%s-%s", converterVersion, diffID.Algorithm, diffID.Hex)
 }
 
+// firstSight notes a large layer that mostly repeats files from other layers. Its
+// conversion would cost more to keep than its files do, so that waits until a
+// second image turns out to use it.
+func (im *importer) firstSight(diffID v1.Hash, entries []tree.Entry) bool {
+	if len(entries) < largeLayer {
+		return false
+	}
+	key := "seen-" + layerKey(diffID)
+	if _, err := im.repo.Recall(im.ctx, key); err == nil {
+		return false
+	}
+	im.sighted = append(im.sighted, key)
+	return true
+}
+
 // remember stores the entries of a layer whose diff ID has been checked.
 func (im *importer) remember(diffID v1.Hash, entries []tree.Entry) error {
 	if len(entries) < largeLayer {

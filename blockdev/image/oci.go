@@ -67,9 +67,13 @@ func (im *importer) layerEntries(from source, d v1.Descriptor, diffID v1.Hash, b
 		return nil, err
 	}
 	defer blob.Close()
+	before := im.w.Stats()
 	entries, err := im.convert(blob, d, diffID, budget)
 	if err != nil {
 		return nil, err
+	}
+	if after := im.w.Stats(); after.NewBytes-before.NewBytes < after.SharedBytes-before.SharedBytes && im.firstSight(diffID, entries) {
+		return entries, nil
 	}
 	return entries, im.remember(diffID, entries)
 }

@@ -3,6 +3,7 @@ package image
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -209,4 +210,23 @@ func TestDamagedLayout(t *testing.T) {
 	f.refuse(l.source(index), Options{}, "nest deeper")
 	wide := l.index(slices.Repeat([]v1.Descriptor{l.index()}, 40)...)
 	f.refuse(l.source(slices.Repeat([]v1.Descriptor{wide}, 40)...), Options{}, "limit of 1024 manifests")
+}
+
+func TestARecutLayerIsRememberedAtItsSecondUse(t *testing.T) {
+	l, f := newLayout(t), newFixture(t)
+	var files []it.File
+	for i := range largeLayer + 1 {
+		files = append(files, it.Reg(fmt.Sprint("file", i), fmt.Sprint("contents ", i)))
+	}
+	whole, recut := plainLayer(t, files...), plainLayer(t, files[1:]...)
+	remembered := func(layer testLayer) bool {
+		_, err := f.Recall(t.Context(), layerKey(hashOf(layer.plain)))
+		return err == nil
+	}
+	f.add(l.source(l.image(hostConfig, whole)), "whole", Options{})
+	require.True(t, remembered(whole))
+	f.add(l.source(l.image(hostConfig, recut)), "first", Options{})
+	require.False(t, remembered(recut))
+	f.add(l.source(l.image(hostConfig, recut, plainLayer(t, it.Reg("more", "")))), "second", Options{})
+	require.True(t, remembered(recut))
 }
