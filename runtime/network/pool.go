@@ -5,9 +5,10 @@ import (
 	"time"
 )
 
-// refillDelay keeps the making of a replacement, which takes the kernel's
-// global network lock, out of the way of the VM that is just starting.
-const refillDelay = 100 * time.Millisecond
+// refillDelay keeps the making of a replacement, which takes the kernel's global
+// network lock, out of the way of the VM that is just starting. A pool that is
+// half empty does not wait.
+const refillDelay = 5 * time.Second
 
 // Pool keeps fresh namespaces ready. Its methods may run concurrently.
 type Pool struct {
@@ -33,10 +34,12 @@ func NewPool(size int) *Pool {
 // Get returns an unused namespace, which the caller closes. If none is ready
 // it makes one.
 func (p *Pool) Get() (*Namespace, error) {
-	select {
-	case p.taken <- struct{}{}:
-	default:
-	}
+	defer func() {
+		select {
+		case p.taken <- struct{}{}:
+		default:
+		}
+	}()
 	select {
 	case n := <-p.ready:
 		return n, nil
@@ -69,15 +72,26 @@ func (p *Pool) refill(ctx context.Context) {
 			}
 			p.ready <- n
 		}
-		select {
-		case <-p.taken:
-		case <-ctx.Done():
+		if !p.awaitNeed(ctx) {
 			return
 		}
+	}
+}
+
+// awaitNeed returns true when it is time to refill, and false when ctx has ended.
+func (p *Pool) awaitNeed(ctx context.Context) bool {
+	var quiet <-chan time.Time
+	for {
 		select {
-		case <-time.After(refillDelay):
+		case <-p.taken:
+			if len(p.ready) <= cap(p.ready)/2 {
+				return true
+			}
+			quiet = time.After(refillDelay)
+		case <-quiet:
+			return true
 		case <-ctx.Done():
-			return
+			return false
 		}
 	}
 }
