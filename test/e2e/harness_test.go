@@ -110,9 +110,9 @@ func newNode(t *testing.T, config string, env ...string) *node {
 }
 
 // siblingNode is a newNode on the shared node's repository, which spares it a boot.
-func siblingNode(t *testing.T, config string, env ...string) *node {
+func siblingNode(t *testing.T, config string) *node {
 	t.Helper()
-	return newNode(t, config, append(env, "AENV_REPO="+sharedNode(t).repo())...)
+	return newNode(t, config, "AENV_REPO="+sharedNode(t).repo())
 }
 
 func setUpNode(dir, base, config string, env []string) (*node, error) {

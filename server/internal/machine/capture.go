@@ -73,12 +73,10 @@ func (m *Machine) freezeAndSeal(ctx context.Context, capture string, target bloc
 	return m.host.Blocks.Seal(ctx, m.run, capture, seal)
 }
 
-// thaw has a deadline of its own, since the capture may have used its up. A
-// machine that cannot run again is stopped rather than left frozen.
+// thaw has no deadline, since a VMM that waits for the store cannot answer until
+// that is back. A machine that cannot run again is stopped rather than left frozen.
 func (m *Machine) thaw() error {
-	ctx, cancel := context.WithTimeout(m.alive, m.host.Timeout)
-	defer cancel()
-	err := m.vm.Thaw(ctx)
+	err := m.vm.Thaw(m.alive)
 	if err != nil {
 		m.Stop()
 	}

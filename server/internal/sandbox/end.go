@@ -95,6 +95,9 @@ func (m *Manager) Delete(id string) error {
 		return errGone(id)
 	}
 	s.cancel()
+	if vm := s.now.Load().machine; vm != nil {
+		vm.Stop() // which ends a capture that waits for it
+	}
 	s.turn <- struct{}{}
 	defer func() { <-s.turn }()
 	m.destroy(s)
