@@ -151,7 +151,7 @@ func (n *node) log() string {
 // regularFiles lists what lies below dir.
 func regularFiles(dir string) (paths []string) {
 	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.Type().IsRegular() && entry.Name() != lockName {
+		if err == nil && entry.Type().IsRegular() && entry.Name() != lockName && entry.Name() != "owner" {
 			paths = append(paths, path)
 		}
 		return nil

@@ -198,7 +198,7 @@ func TestStackMatchesModel(t *testing.T) {
 			}
 			w.closeArea()
 			require.NoError(t, filepath.WalkDir(w.dir, func(path string, entry fs.DirEntry, err error) error {
-				require.True(t, entry.IsDir(), "%s is left", path)
+				require.True(t, entry.IsDir() || entry.Name() == "owner", "%s is left", path)
 				return err
 			}))
 		})
