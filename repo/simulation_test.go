@@ -83,7 +83,7 @@ func (s *simulation) spawn(actor string, act func(r *Repo) error) {
 
 // run schedules until all actors have ended, and returns the first broken promise.
 func (s *simulation) run() (broken error) {
-	for synctest.Wait(); s.running > 0; synctest.Wait() {
+	for synctest.Wait(); s.running > 0 || len(s.waiting) > 0; synctest.Wait() {
 		req := s.pick()
 		if req == nil {
 			time.Sleep(20 * time.Second) // all wait for one another, or for a lease to run out
@@ -142,15 +142,8 @@ func (s *simulation) serve(req *simRequest) error {
 	case s.crashed[req.actor]:
 		return errCrashed
 	case due && s.fault.kind == "late":
-		s.running++
 		ghost := &simRequest{actor: "ghost", op: req.op, key: req.key, do: req.do, done: make(chan error, 1), ctx: context.Background()}
 		s.waiting, s.speed["ghost"] = append(s.waiting, ghost), 0.02
-		go func() {
-			<-ghost.done
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.running--
-		}()
 		return errCrashed
 	case due:
 		if s.crashed[req.actor] = true; s.fault.kind == "after" {
@@ -285,7 +278,7 @@ func (w *world) actors(ctx context.Context) map[string]func(*Repo) error {
 // node reads a template lazily while it is deleted and repacked, and commits on top.
 func (w *world) node(ctx context.Context, r *Repo) error {
 	keeper := r.NewKeeper("node")
-	defer keeper.Close(ctx, Roots{}) //nolint:errcheck // a crash leaves the pin
+	defer keeper.Close(ctx, Roots{})
 	ref, err := r.Resolve(ctx, "template")
 	if err != nil {
 		return err

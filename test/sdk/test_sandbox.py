@@ -24,7 +24,7 @@ if not all(os.environ.get(f"E2B_{name}") for name in ("API_URL", "SANDBOX_URL", 
 
 @pytest.fixture
 def sandbox():
-    with Sandbox.create(timeout=900, envs={"GREETING": "it's \"quoted\"\n$HOME"}) as created:
+    with Sandbox.create(timeout=900, envs={"GREETING": 'it\'s "quoted"\n$HOME'}) as created:
         yield created
 
 
@@ -36,7 +36,7 @@ def drain(paginator):
 
 
 def test_commands(sandbox):
-    assert sandbox.commands.run('printf %s "$GREETING"').stdout == "it's \"quoted\"\n$HOME"
+    assert sandbox.commands.run('printf %s "$GREETING"').stdout == 'it\'s "quoted"\n$HOME'
     assert sandbox.commands.run("whoami; pwd; sudo whoami").stdout == "user\n/home/user\nroot\n"
     assert sandbox.commands.run("echo $A; pwd", envs={"A": "1"}, cwd="/tmp", user="root").stdout == "1\n/tmp\n"
     assert sandbox.commands.run("python3 -Sc 'print(6*7)'; type -P git curl").stdout.split() == [
