@@ -18,8 +18,8 @@ import (
 
 const (
 	// warmSources is how many sources without a run keep their page cache: this
-	// many that were opened once, and as many that were opened more often, so
-	// that resumed sandboxes do not push templates out.
+	// many that were opened once or twice (to warm it, and to resume), and as many
+	// that were opened more often, so that sandboxes do not push templates out.
 	warmSources = 16
 
 	pageSize       = 4096
@@ -191,7 +191,7 @@ func (s *server) release(src *source) {
 	var once, often int
 	s.evict(func(src *source) bool {
 		kept := &once
-		if src.opens > 1 {
+		if src.opens > 2 {
 			kept = &often
 		}
 		if src.lineage.Dropped() || *kept == warmSources {

@@ -26,8 +26,8 @@ const (
 	dirtyMiB     = 32
 	// dirtyCommand leaves pages that neither compress nor repeat.
 	dirtyCommand = "head -c 32M /dev/urandom >/dev/shm/dirty && echo ok"
-	// settle lets one measurement's clean-up end before the next begins.
-	settle = 300 * time.Millisecond
+	// config keeps a paused sandbox local for longer than awaitIdle can take.
+	config = "[storage]\ncommit_delay = '4s'\n"
 )
 
 // Options say what to measure.
@@ -77,6 +77,9 @@ func Run(ctx context.Context, o Options) (_ *report.Report, err error) {
 		options.Log = io.MultiWriter(log, o.Progress)
 	}
 	fmt.Fprintln(o.Progress, "setting a node up")
+	if err := errors.Join(os.MkdirAll(options.Home, 0o700), os.WriteFile(filepath.Join(options.Home, "config.toml"), []byte(config), 0o600)); err != nil {
+		return nil, err
+	}
 	if err := launch.Setup(options, o.Kernel, o.Base); err != nil {
 		return nil, err
 	}
@@ -120,7 +123,7 @@ func (b *bench) report() *report.Report {
 
 // measure adds the time that do takes to a series, and returns it.
 func (b *bench) measure(series string, do func() error) (float64, error) {
-	time.Sleep(settle)
+	awaitIdle()
 	start := time.Now()
 	if err := do(); err != nil {
 		return 0, fmt.Errorf("%s: %w", series, err)

@@ -4,6 +4,7 @@ package machine
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -109,6 +110,23 @@ func (m *Machine) start(ctx context.Context, l Launch) error {
 	lap("vmm")
 	defer lap("guest")
 	return m.whileAlive(ctx, func(ctx context.Context) error { return m.guest.Init(ctx, l.Init) })
+}
+
+// Warm loads a source's working set into the host's page cache, which a start
+// would otherwise have to wait for. The kernel may take those pages back at any
+// time, and a failure costs only that wait.
+func (h *Host) Warm(ctx context.Context, source blockd.Source) {
+	ctx, cancel := context.WithTimeout(ctx, h.Timeout)
+	defer cancel()
+	run := "warm." + rand.Text()[:12]
+	files, err := h.Blocks.Open(ctx, run, source, 0)
+	if err != nil {
+		return
+	}
+	if memory, err := os.Open(files.Memory); err == nil { // the first open loads it
+		memory.Close()
+	}
+	_ = h.Blocks.CloseRun(ctx, run) // else the next Sweep does
 }
 
 // Adopt takes over a run that an earlier process left alive, in whatever step of

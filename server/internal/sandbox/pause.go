@@ -47,6 +47,7 @@ func (m *Manager) pause(s *sandbox, v view) error {
 		return err
 	}
 	m.commitLater(s, r)
+	m.background(func() { m.opts.Host.Warm(m.ctx, r.source()) })
 	m.opts.Log.Info("paused", "sandbox", r.ID, "run", r.Run)
 	return nil
 }
@@ -121,6 +122,9 @@ func (m *Manager) commit(s *sandbox, r Record) error {
 	})
 	if err != nil {
 		return err
+	}
+	if now := s.now.Load(); now.Manifest == manifest {
+		m.background(func() { m.opts.Host.Warm(m.ctx, now.source()) })
 	}
 	return m.records.sync(r.ID) // before the capture goes
 }
