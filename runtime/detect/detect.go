@@ -117,7 +117,15 @@ func (o Options) try(ctx context.Context, rt runtime.Runtime) error {
 		return fmt.Errorf("%w: %w", errKVM, err)
 	}
 	kvm.Close()
-	answer, err := o.remembered(rt, func() (outcome, error) { return probe(ctx, rt, o.Kernel.Image, o.Dir) })
+	answer, err := o.remembered(rt, func() (answer outcome, err error) {
+		// One boot that goes wrong should not cost a node its runtime.
+		for range probeTries {
+			if answer, err = probe(ctx, rt, o.Kernel.Image, o.Dir); err != nil || answer.Failure == "" {
+				break
+			}
+		}
+		return answer, err
+	})
 	if err != nil {
 		return fmt.Errorf("%w: %w", errSetUp, err)
 	}

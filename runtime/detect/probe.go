@@ -23,7 +23,8 @@ var (
 )
 
 const (
-	probeMiB = 160
+	probeMiB   = 160
+	probeTries = 3
 	// A kernel without a root disk says this at the very end of its start-up,
 	// and then reboots.
 	lastWords = "Unable to mount root fs"
