@@ -74,6 +74,7 @@ func TestReusedCaptureNameGetsANewInode(t *testing.T) {
 func TestUnusedSourcesAreBoundedAndSpareTemplates(t *testing.T) {
 	n := newNode(t)
 	n.boot().close()
+	n.boot().close()
 	v := n.boot()
 	template := v.Memory
 	var sources []Source
@@ -83,6 +84,7 @@ func TestUnusedSourcesAreBoundedAndSpareTemplates(t *testing.T) {
 	}
 	v.close()
 	for _, src := range sources {
+		n.open(src, content{}).close() // to warm it
 		n.open(src, content{}).close()
 	}
 	require.Len(t, regularFiles(n.mountPoint()), 1+2*warmSources)

@@ -231,7 +231,7 @@ func TestRefusals(t *testing.T) {
 	f.refuse("tar:"+t.TempDir(), Options{}, "is a directory")
 	f.refuse(os.DevNull, Options{}, "regular file or a block device")
 	f.refuse("missing", Options{}, "no such file")
-	f.refuse("zip:file", Options{}, "tar:FILE or oci:DIR")
+	f.refuse("zip:file", Options{}, "tar:FILE, oci:DIR")
 	f.refuse("tar:", Options{}, "tar:FILE")
 	f.refuse("tar:"+tempFile(t, archive[:3000]), Options{}, `entry "/etc/passwd"`, "truncated")
 	f.refuse("tar:"+tempFile(t, bytes.Repeat([]byte("text"), 500)), Options{}, "not a tar")

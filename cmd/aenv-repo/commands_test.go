@@ -185,7 +185,7 @@ func TestErrors(t *testing.T) {
 		"pull base remote":           `remote has no name "base"`,
 		"show sha256:12":             "64 hex digits",
 		"show " + absent:             "no manifest",
-		"verify " + absent:           "takes names",
+		"verify " + absent:           "no manifest",
 		"push " + digest + " remote": "takes names",
 		"tag base ../x":              "invalid name",
 		"import absent.raw x":        "no such file",

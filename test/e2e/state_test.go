@@ -16,8 +16,9 @@ import (
 	"aenv/server/api"
 )
 
-// stopWriteback keeps written files in the guest's memory alone.
-const stopWriteback = `sudo sh -c 'echo 0 >/proc/sys/vm/dirty_writeback_centisecs'`
+// stopWriteback keeps written files in the guest's memory alone. A disk without a
+// guaranteed share of the dirty limit is written out whenever it has been idle.
+const stopWriteback = `sudo sh -c 'echo 0 >/proc/sys/vm/dirty_writeback_centisecs && echo 50 >/sys/block/vda/bdi/min_ratio'`
 
 // dirtyKiB is how much file data the guest has not written to its disk.
 func (b *box) dirtyKiB() int {
