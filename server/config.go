@@ -38,6 +38,7 @@ type Config struct {
 	Storage  StorageConfig    `toml:"storage"`
 	Registry registry.Options `toml:"registry"`
 	GC       GCConfig         `toml:"gc"`
+	Build    BuildConfig      `toml:"build"`
 }
 
 // SandboxConfig holds the defaults and deadlines of sandboxes.
@@ -106,6 +107,7 @@ func DefaultConfig() Config {
 		},
 		Storage: StorageConfig{CacheSize: 10 << 30, CommitDelay: Duration{time.Second}, ReadDeadline: Duration{10 * time.Minute}},
 		GC:      GCConfig{Interval: Duration{6 * time.Hour}, Grace: Duration{repo.DefaultGrace}},
+		Build:   defaultBuildConfig(),
 	}
 }
 
@@ -176,5 +178,5 @@ func (c *Config) check() error {
 	if err := c.Registry.Check(); err != nil {
 		return fmt.Errorf("registry: %w", err)
 	}
-	return nil
+	return c.Build.check()
 }

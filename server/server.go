@@ -78,7 +78,7 @@ func Run(ctx context.Context, c Config, options Options) (err error) {
 	if err != nil {
 		return err
 	}
-	service := rest.Service{Sandboxes: n.sandboxes, Templates: n.templates, APIKey: key, Domain: c.Domain, Log: options.Log}
+	service := rest.Service{Sandboxes: n.sandboxes, TemplateService: n.templates.TemplateService, APIKey: key, Domain: c.Domain, Log: options.Log}
 	web := &http.Server{
 		Handler:           proxy.Handler(n.sandboxes.Machine, service.Handler()),
 		ReadHeaderTimeout: time.Minute,
@@ -93,7 +93,7 @@ func Run(ctx context.Context, c Config, options Options) (err error) {
 			web.Close()
 		}
 	}()
-	if _, err := n.templates.Get(ctx, baseTemplate, template.Size{}); err != nil && !errors.Is(err, fault.ErrNotFound) && ctx.Err() == nil {
+	if _, err := n.templates.Templates.Get(ctx, baseTemplate, template.Size{}); err != nil && !errors.Is(err, fault.ErrNotFound) && ctx.Err() == nil {
 		options.Log.Error("the base template does not start", "error", err)
 	}
 	if ctx.Err() != nil {
@@ -130,7 +130,7 @@ func localURL(address *net.TCPAddr) string {
 type node struct {
 	repo      *repo.Repo
 	host      *machine.Host
-	templates *template.Catalog
+	templates templates
 	sandboxes *sandbox.Manager
 }
 
@@ -148,8 +148,13 @@ func openNode(ctx context.Context, h home, options Options) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &node{repo: r, host: host, templates: template.NewCatalog(r, host, template.Size{CPUs: h.Sandbox.CPUs, MemoryMiB: h.Sandbox.MemoryMB})}
-	if n.sandboxes, err = sandbox.Open(ctx, n.sandboxOptions(h)); err != nil {
+	n := &node{repo: r, host: host}
+	if n.templates, err = openTemplates(ctx, h, r, host); err == nil {
+		if n.sandboxes, err = sandbox.Open(ctx, n.sandboxOptions(h)); err != nil {
+			n.templates.close()
+		}
+	}
+	if err != nil {
 		// Sandboxes may be running, so the block server stays.
 		host.Networks.Close()
 		host.Blocks.Close()
@@ -160,7 +165,7 @@ func openNode(ctx context.Context, h home, options Options) (*node, error) {
 
 func (n *node) sandboxOptions(h home) sandbox.Options {
 	return sandbox.Options{
-		Host: n.host, Templates: n.templates, Repo: n.repo, Dir: h.path("sandboxes"), Log: n.host.Log,
+		Host: n.host, Templates: n.templates.Templates, Repo: n.repo, Dir: h.path("sandboxes"), Log: n.host.Log,
 		AutoPause: h.Sandbox.AutoPause, AutoPauseRetention: h.Sandbox.AutoPauseRetention.Duration,
 		SnapshotRetention: h.Sandbox.SnapshotRetention.Duration,
 		CommitDelay:       h.Storage.CommitDelay.Duration, GuestTimeout: h.Sandbox.GuestTimeout.Duration,
@@ -195,7 +200,7 @@ func openHost(ctx context.Context, h home, options Options) (*machine.Host, erro
 }
 
 func (n *node) close() error {
-	n.templates.Close()
+	n.templates.close()
 	running := n.sandboxes.Close()
 	n.host.Wait()
 	n.host.Networks.Close()

@@ -13,12 +13,20 @@ const (
 	HeaderNextToken   = "X-Next-Token"
 	HeaderSandboxID   = "E2b-Sandbox-Id"
 	HeaderSandboxPort = "E2b-Sandbox-Port"
+	// HeaderTrafficToken opens the ports of a private sandbox.
+	HeaderTrafficToken = "E2b-Traffic-Access-Token"
+	HeaderIdempotency  = "Idempotency-Key"
+	// AgentENV's names for HeaderSandboxID and HeaderSandboxPort.
+	HeaderAgentENVID   = "X-Agentenv-Sandbox-Id"
+	HeaderAgentENVPort = "X-Agentenv-Target-Port"
 )
 
 // Error is the body of every failed request.
 type Error struct {
 	Code    int    `json:"code"` // the HTTP status
 	Message string `json:"message"`
+	// Reason names the failures that the SDKs tell apart.
+	Reason string `json:"error_code,omitempty"`
 	// SandboxID and Port are set by the proxy.
 	SandboxID string `json:"sandboxId,omitempty"`
 	Port      int    `json:"port,omitempty"`
@@ -39,14 +47,50 @@ type NewSandbox struct {
 	AllowInternetAccess *bool             `json:"allow_internet_access,omitempty"`
 	// Secure is read on the old route only. On /v2 every sandbox has a token.
 	Secure *bool `json:"secure,omitempty"`
+	// AutoPauseMemory, if false, makes expiry keep only the disk.
+	AutoPauseMemory *bool       `json:"autoPauseMemory,omitempty"`
+	AutoResume      *AutoResume `json:"autoResume,omitempty"`
+	Network         *Network    `json:"network,omitempty"`
 
 	// The node refuses these unless they ask for nothing.
-	AutoPauseMemory *bool           `json:"autoPauseMemory,omitempty"`
-	AutoResume      json.RawMessage `json:"autoResume,omitempty"`
-	Network         json.RawMessage `json:"network,omitempty"`
-	VolumeMounts    json.RawMessage `json:"volumeMounts,omitempty"`
-	MCP             json.RawMessage `json:"mcp,omitempty"`
-	IAM             json.RawMessage `json:"iam,omitempty"`
+	VolumeMounts json.RawMessage `json:"volumeMounts,omitempty"`
+	MCP          json.RawMessage `json:"mcp,omitempty"`
+	IAM          json.RawMessage `json:"iam,omitempty"`
+}
+
+// AutoResume says whether traffic resumes a paused sandbox.
+type AutoResume struct {
+	Enabled bool `json:"enabled"`
+}
+
+// NewColdSandbox asks for a sandbox that boots from an image in a registry.
+// TemplateID is not read.
+type NewColdSandbox struct {
+	NewSandbox
+	Image          string  `json:"image"`
+	DiskSizeMB     *int64  `json:"diskSizeMB,omitempty"`
+	AttachedDrives []Drive `json:"attachedDrives,omitempty"`
+	// Internet is this route's spelling of AllowInternetAccess.
+	Internet *bool `json:"allowInternetAccess,omitempty"`
+
+	// The node refuses these unless they ask for nothing.
+	ExtraBootArgs         json.RawMessage `json:"extraBootArgs,omitempty"`
+	CustomExtensionParams json.RawMessage `json:"customExtensionParams,omitempty"`
+}
+
+// Drive is an image that is mounted in a sandbox, and captured with it.
+type Drive struct {
+	DriveID    string      `json:"driveID"`
+	Source     DriveSource `json:"source"`
+	ReadOnly   *bool       `json:"readOnly,omitempty"`  // true if absent
+	MountPath  string      `json:"mountPath,omitempty"` // /mnt/DRIVEID if absent
+	SubPath    string      `json:"subPath,omitempty"`   // the only directory of the image that is mounted
+	DiskSizeMB *int64      `json:"diskSizeMB,omitempty"`
+}
+
+// DriveSource names a drive's content.
+type DriveSource struct {
+	Image string `json:"image"`
 }
 
 // Sandbox is what a client needs to reach a running sandbox.
@@ -58,8 +102,10 @@ type Sandbox struct {
 	Domain          string `json:"domain"`
 	EnvdVersion     string `json:"envdVersion"`
 	EnvdAccessToken string `json:"envdAccessToken,omitempty"`
-	CPUCount        int    `json:"cpuCount"`
-	MemoryMB        int    `json:"memoryMB"`
+	// TrafficAccessToken is set for a private sandbox.
+	TrafficAccessToken string `json:"trafficAccessToken,omitempty"`
+	CPUCount           int    `json:"cpuCount"`
+	MemoryMB           int    `json:"memoryMB"`
 }
 
 // The values of SandboxInfo.Durability.
@@ -80,6 +126,7 @@ type SandboxInfo struct {
 	Metadata            map[string]string `json:"metadata"`
 	Lifecycle           Lifecycle         `json:"lifecycle"`
 	AllowInternetAccess *bool             `json:"allowInternetAccess,omitempty"`
+	Network             *Network          `json:"network,omitempty"`
 	// The SDKs require these two even when they are null.
 	PausedRetention *int64     `json:"pausedRetentionSeconds"`
 	ExpiresAt       *time.Time `json:"expiresAt"`
@@ -141,10 +188,4 @@ type Snapshot struct {
 	SnapshotID string    `json:"snapshotID"`
 	Names      []string  `json:"names"`
 	ExpiresAt  time.Time `json:"expiresAt,omitzero"`
-}
-
-// TemplateAlias says that a template exists.
-type TemplateAlias struct {
-	TemplateID string `json:"templateID"`
-	Public     bool   `json:"public"`
 }

@@ -15,16 +15,15 @@ import (
 	"aenv/server/api"
 	"aenv/server/internal/fault"
 	"aenv/server/internal/sandbox"
-	"aenv/server/internal/template"
 )
 
 // Service is what the routes work on.
 type Service struct {
 	Sandboxes *sandbox.Manager
-	Templates *template.Catalog
-	APIKey    string
-	Domain    string
-	Log       *slog.Logger
+	TemplateService
+	APIKey string
+	Domain string
+	Log    *slog.Logger
 }
 
 // reply is a successful answer. A nil body sends none.
@@ -42,10 +41,8 @@ type route func(*http.Request) (reply, error)
 func (s *Service) Handler() http.Handler {
 	// IDs arrive in one segment with their slashes escaped.
 	router := mux.NewRouter().UseEncodedPath().SkipClean(true)
-	for _, r := range []struct {
-		method, path string
-		serve        route
-	}{
+	s.addTemplateRoutes(router)
+	s.add(router, []endpoint{
 		{"POST", "/sandboxes", s.createV1},
 		{"POST", "/v2/sandboxes", s.create},
 		{"GET", "/sandboxes", s.listV1},
@@ -61,11 +58,7 @@ func (s *Service) Handler() http.Handler {
 		{"POST", "/sandboxes/{id}/fork", s.fork},
 		{"POST", "/sandboxes/{id}/snapshots", s.snapshot},
 		{"GET", "/snapshots", s.listSnapshots},
-		{"GET", "/templates/aliases/{id}", s.templateExists},
-		{"DELETE", "/templates/{id}", s.deleteTemplate},
-	} {
-		router.Handle(r.path, s.handle(r.serve)).Methods(r.method)
-	}
+	})
 	router.HandleFunc("/health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) }).Methods("GET")
 	router.NotFoundHandler = s.handle(func(r *http.Request) (reply, error) {
 		// The SDKs would take a 404 for a sandbox or template that is gone.
@@ -75,6 +68,17 @@ func (s *Service) Handler() http.Handler {
 		return reply{}, &api.Error{Code: http.StatusMethodNotAllowed, Message: "this route does not take " + r.Method}
 	})
 	return router
+}
+
+type endpoint struct {
+	method, path string
+	serve        route
+}
+
+func (s *Service) add(router *mux.Router, endpoints []endpoint) {
+	for _, e := range endpoints {
+		router.Handle(e.path, s.handle(e.serve)).Methods(e.method)
+	}
 }
 
 func (s *Service) handle(serve route) http.Handler {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"aenv/server/api"
+	"aenv/server/internal/fault"
 	"aenv/server/internal/sandbox"
 )
 
@@ -32,8 +33,9 @@ func (s *Service) createSandbox(r *http.Request, alwaysSecure bool) (reply, erro
 		NoInternet: body.AllowInternetAccess != nil && !*body.AllowInternetAccess,
 	}
 	c.withMemory("autoPauseMemory", body.AutoPauseMemory)
-	c.unused("autoResume", body.AutoResume, map[string]any{"enabled": false})
-	c.unused("network", body.Network, map[string]any{"allowPublicTraffic": true})
+	if body.Network != nil || body.AutoResume != nil && body.AutoResume.Enabled {
+		c.fail(fault.New(fault.ErrUnsupported, "network and autoResume are not supported by this node"))
+	}
 	c.unused("volumeMounts", body.VolumeMounts, nil)
 	c.unused("mcp", body.MCP, nil)
 	c.unused("iam", body.IAM, nil)

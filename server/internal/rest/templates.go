@@ -2,46 +2,23 @@ package rest
 
 import (
 	"net/http"
-	"time"
 
-	"aenv/repo"
+	"github.com/gorilla/mux"
+
 	"aenv/server/api"
 	"aenv/server/internal/template"
 )
 
-func (s *Service) snapshot(r *http.Request) (reply, error) {
-	body, err := decode[api.NewSnapshot](r)
-	c := checker{err}
-	retention := time.Duration(c.number("retentionSeconds", body.Retention, 0, 1, maxSeconds)) * time.Second
-	if c.withMemory("memory", body.Memory); c.err != nil {
-		return reply{}, c.err
-	}
-	ref, err := s.Sandboxes.Snapshot(r.Context(), pathID(r), body.Name, retention)
-	return reply{status: http.StatusCreated, body: snapshotOf(ref)}, err
+// TemplateService is what the routes under /templates work on.
+type TemplateService struct {
+	Templates *template.Catalog
 }
 
-func snapshotOf(ref repo.Ref) api.Snapshot {
-	id := template.SnapshotID(ref.Name)
-	return api.Snapshot{SnapshotID: id, Names: []string{id}, ExpiresAt: ref.Expires}
-}
-
-func (s *Service) listSnapshots(r *http.Request) (reply, error) {
-	query := r.URL.Query()
-	limit, err := parseLimit(query)
-	if err != nil {
-		return reply{}, err
-	}
-	filter := template.SnapshotFilter{SandboxID: query.Get("sandboxID"), Name: query.Get("name"), After: query.Get("nextToken")}
-	refs, more, err := s.Templates.Snapshots(r.Context(), filter, limit)
-	snapshots := make([]api.Snapshot, len(refs))
-	for i, ref := range refs {
-		snapshots[i] = snapshotOf(ref)
-	}
-	out := reply{status: http.StatusOK, body: snapshots}
-	if more {
-		out.nextToken = refs[len(refs)-1].Name
-	}
-	return out, err
+func (s *Service) addTemplateRoutes(router *mux.Router) {
+	s.add(router, []endpoint{
+		{"GET", "/templates/aliases/{id}", s.templateExists},
+		{"DELETE", "/templates/{id}", s.deleteTemplate},
+	})
 }
 
 func (s *Service) templateExists(r *http.Request) (reply, error) {
