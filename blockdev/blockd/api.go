@@ -46,6 +46,8 @@ type Source struct {
 	// Record has the run's reads noted for SaveRecording. It needs a manifest. The
 	// run is slow, and shares no memory with others.
 	Record bool `json:",omitempty"`
+	// DiskOnly sets the source's memory and device state aside, for a new boot.
+	DiskOnly bool `json:",omitempty"`
 }
 
 // Files are the paths of a run's volumes, valid until CloseRun.
@@ -75,7 +77,9 @@ type Seal struct {
 	Memory  []Extent
 	// Shared marks a fork point or a template. It is committed as layers of its
 	// own, once, and all its descendants stack on those.
-	Shared      bool
+	Shared bool
+	// DisksOnly captures the disks alone. The VMM writes nothing and may run on.
+	DisksOnly   bool
 	Annotations map[string]string
 }
 

@@ -176,8 +176,11 @@ func (s *server) seal(name, capture string, seal Seal, memory []lsmt.Extent) err
 		return err
 	}
 	defer r.mu.Unlock()
-	about := staging.Seal{Machine: seal.Machine, Annotations: seal.Annotations, Shared: seal.Shared}
+	about := staging.Seal{Machine: seal.Machine, Annotations: seal.Annotations, Shared: seal.Shared, DisksOnly: seal.DisksOnly}
 	err = stack.Seal(r.lineage, r.disks, capture, about, func(dir string) ([]staging.Delta, error) {
+		if seal.DisksOnly {
+			return nil, nil
+		}
 		return r.adopt(dir, memory)
 	})
 	if errors.Is(err, lsmt.ErrFormat) {

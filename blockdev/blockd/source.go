@@ -101,7 +101,12 @@ func (s *server) newSource(ctx context.Context, from Source, memoryBytes int64) 
 		src.lineage, err = s.area.FromCapture(from.Capture)
 	} else {
 		pinning.Go(func() error { return s.area.Hold(ctx, from.Manifest) })
-		src.lineage, src.key.zeros, err = s.fromManifest(ctx, from.Manifest, memoryBytes)
+		src.lineage, err = s.fromManifest(ctx, from.Manifest)
+	}
+	if err == nil {
+		if err = src.needMemory(memoryBytes); err != nil {
+			_ = src.lineage.Close() // fails only over captures, and it has begun none
+		}
 	}
 	if err != nil {
 		_ = pinning.Wait()
@@ -158,22 +163,27 @@ func (s *server) serveSource(src *source, memory, state *stack.Stack) {
 	}
 }
 
-// fromManifest also returns the size of the memory volume, if it had to add one.
-func (s *server) fromManifest(ctx context.Context, digest repo.Digest, memoryBytes int64) (*staging.Lineage, int64, error) {
-	stored, err := s.repo.Manifest(ctx, digest)
+func (s *server) fromManifest(ctx context.Context, digest repo.Digest) (*staging.Lineage, error) {
+	m, err := s.repo.Manifest(ctx, digest)
 	if err != nil {
-		return nil, 0, err
+		return nil, err
 	}
-	if slices.ContainsFunc(stored.Volumes, func(v repo.Volume) bool { return v.Name == repo.MemoryVolume }) {
-		return s.area.FromManifest(digest, stored), 0, nil
+	return s.area.FromManifest(digest, m), nil
+}
+
+// needMemory makes up a memory of zeros for a source that is to be booted.
+func (src *source) needMemory(memoryBytes int64) error {
+	isMemory := func(l *staging.Layer) bool { return l.Name() == repo.MemoryVolume }
+	if !src.key.DiskOnly && slices.ContainsFunc(src.lineage.Layers(), isMemory) {
+		return nil
 	}
 	if memoryBytes <= 0 || memoryBytes > maxMemoryBytes || memoryBytes%pageSize != 0 {
-		return nil, 0, fmt.Errorf("%w: memory of %d bytes is not a positive multiple of %d up to %d GiB",
+		return fmt.Errorf("%w: memory of %d bytes is not a positive multiple of %d up to %d GiB",
 			repo.ErrInvalid, memoryBytes, pageSize, maxMemoryBytes>>30)
 	}
-	m := *stored
-	m.Volumes = append(slices.Clone(m.Volumes), repo.Volume{Name: repo.MemoryVolume, Size: memoryBytes})
-	return s.area.FromManifest(digest, &m), memoryBytes, nil
+	src.lineage.Reboot(memoryBytes)
+	src.key.zeros = memoryBytes
+	return nil
 }
 
 // release ends one run of a source.

@@ -18,8 +18,7 @@ type Lineage struct {
 	last   *capture    // the latest capture; nil if there is none
 }
 
-// FromManifest starts a lineage at a committed snapshot. The caller may have
-// added empty volumes to m.
+// FromManifest starts a lineage at a committed snapshot.
 func (a *Area) FromManifest(digest repo.Digest, m *repo.Manifest) *Lineage {
 	var tops []*Layer
 	for _, v := range m.Volumes {
@@ -52,6 +51,24 @@ func (l *Lineage) Fork() *Lineage {
 	l.area.mu.Lock()
 	defer l.area.mu.Unlock()
 	return l.area.register(*l)
+}
+
+// Reboot leaves the lineage with its disks and an empty memory. It must come
+// before any other use.
+func (l *Lineage) Reboot(memoryBytes int64) {
+	a := l.area
+	a.mu.Lock()
+	defer a.unlock()
+	memory := committedLayer(newID(), repo.Volume{Name: repo.MemoryVolume, Size: memoryBytes})
+	tops := retain(append(disks(l.tops), memory))
+	a.release(l.tops...)
+	l.tops = tops
+}
+
+func disks(tops []*Layer) []*Layer {
+	return slices.DeleteFunc(slices.Clone(tops), func(top *Layer) bool {
+		return top.name == repo.MemoryVolume || top.name == repo.StateVolume || top.name == repo.WorkingSetVolume
+	})
 }
 
 // Layers returns the latest state of each volume. They stay readable until the

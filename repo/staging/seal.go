@@ -17,6 +17,9 @@ type Seal struct {
 	Annotations map[string]string
 	// Shared keeps the capture from being merged into its descendants' layers.
 	Shared bool
+	// DisksOnly leaves Machine and all volumes but the disks out of the capture.
+	// The lineage keeps them.
+	DisksOnly bool
 }
 
 // Delta is what a volume has gained since the lineage's last seal.
@@ -66,9 +69,13 @@ func (l *Lineage) seal(c *capture, seal Seal, makeDeltas func(dir string) ([]Del
 
 	a.mu.Lock()
 	tops := l.extend(deltas, files)
-	linked := retainFiles(stagedFiles(tops...))
+	kept := tops
+	if seal.DisksOnly {
+		kept = disks(tops)
+	}
+	linked := retainFiles(stagedFiles(kept...))
 	about := l.describe(seal)
-	rec := newRecord(about, tops)
+	rec := newRecord(about, kept)
 	a.mu.Unlock()
 
 	rec.Boot = a.cfg.Boot
@@ -90,8 +97,8 @@ func (l *Lineage) seal(c *capture, seal Seal, makeDeltas func(dir string) ([]Del
 		return err
 	}
 	a.reserved -= c.reserved
-	c.owner, c.reserved, c.tops, c.about, c.linked = nil, 0, tops, about, linked
-	l.advance(c)
+	c.owner, c.reserved, c.tops, c.about, c.linked = nil, 0, retain(kept), about, linked
+	l.advance(c, tops)
 	return nil
 }
 
@@ -149,7 +156,11 @@ func (l *Lineage) describe(seal Seal) about {
 	if l.last != nil && !l.last.about.Manifest.IsZero() {
 		parent = l.last.about.Manifest
 	}
-	return about{Parent: parent, Image: l.image, Machine: &seal.Machine, Annotations: seal.Annotations, Shared: seal.Shared}
+	described := about{Parent: parent, Image: l.image, Annotations: seal.Annotations, Shared: seal.Shared}
+	if !seal.DisksOnly {
+		described.Machine = &seal.Machine
+	}
+	return described
 }
 
 // fill makes a capture's directory self-contained, without syncing anything.
@@ -165,14 +176,15 @@ func (a *Area) fill(dir string, files []*stagedFile, rec *record) error {
 	return publishDraft(dir)
 }
 
-// advance moves the lineage on to the capture that it has just sealed.
-func (l *Lineage) advance(c *capture) {
+// advance moves the lineage on to the capture that it has just sealed, and
+// takes over the retained tops.
+func (l *Lineage) advance(c *capture, tops []*Layer) {
 	a := l.area
 	for _, top := range c.tops {
 		top.shared = top.shared || c.about.Shared
 	}
 	a.release(l.tops...)
-	l.tops, l.parent, l.last = retain(c.tops), c.about.Parent, c
+	l.tops, l.parent, l.last = tops, c.about.Parent, c
 	a.saveAt(c, time.Now().Add(syncDelay))
 	if depth(l.tops) >= settleDepth {
 		a.settle(l.tops)

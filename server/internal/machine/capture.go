@@ -20,10 +20,22 @@ func (m *Machine) Checkpoint(flushed bool) (capture string, err error) {
 	return m.capture(seal, nil)
 }
 
+// CheckpointDisk has the guest write its files out, and captures the disks alone.
+// The machine runs on, and the caller drops the capture.
+func (m *Machine) CheckpointDisk() (capture string, err error) {
+	ctx, cancel := context.WithTimeout(m.alive, m.host.Timeout)
+	defer cancel()
+	if err := m.Flush(ctx); err != nil {
+		return "", err
+	}
+	return m.capture(blockd.Seal{Shared: true, DisksOnly: true}, nil)
+}
+
 // Suspend captures the machine, calls keep with the sealed capture, and stops the
 // machine. If anything fails, keep included, it runs on and the capture is gone.
-func (m *Machine) Suspend(keep func(capture string) error) error {
-	seal := blockd.Seal{Machine: m.model}
+// With disksOnly, what the guest has not flushed is lost.
+func (m *Machine) Suspend(disksOnly bool, keep func(capture string) error) error {
+	seal := blockd.Seal{Machine: m.model, DisksOnly: disksOnly}
 	seal.Machine.Flushed = false
 	if _, err := m.capture(seal, keep); err != nil {
 		return err
@@ -51,7 +63,10 @@ func (m *Machine) capture(seal blockd.Seal, keep func(string) error) (string, er
 	if err != nil || keep == nil {
 		err = errors.Join(err, m.thaw())
 	}
-	if m.cumulative = err != nil; err != nil {
+	if !seal.DisksOnly {
+		m.cumulative = err != nil
+	}
+	if err != nil {
 		m.host.Drop(capture)
 		return "", fmt.Errorf("capture: %w", err)
 	}
@@ -61,6 +76,9 @@ func (m *Machine) capture(seal blockd.Seal, keep func(string) error) (string, er
 func (m *Machine) freezeAndSeal(ctx context.Context, capture string, target blockd.Target, seal blockd.Seal, last bool) error {
 	if err := m.vm.Freeze(ctx); err != nil {
 		return err
+	}
+	if seal.DisksOnly {
+		return m.host.Blocks.Seal(ctx, m.run, capture, seal)
 	}
 	changed, err := m.vm.Capture(ctx, runtime.Capture{State: target.State, Memory: target.Memory, Cumulative: m.cumulative, Last: last})
 	if err != nil {

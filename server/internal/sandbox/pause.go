@@ -39,7 +39,7 @@ func after(start time.Time, retention time.Duration) time.Time {
 
 func (m *Manager) pause(s *sandbox, v view) error {
 	r := v.Record
-	err := v.machine.Suspend(func(capture string) error {
+	err := v.machine.Suspend(false, func(capture string) error {
 		r.State, r.Capture, r.Named = Paused, capture, true
 		return m.update(s, view{Record: r})
 	})
