@@ -6,7 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"path"
+	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"aenv/runtime/guest/internal/control"
@@ -22,6 +25,35 @@ type Init struct {
 	// keep the present values: at first "user" if that account exists, else
 	// root, and the user's home.
 	User, WorkDir string
+	// Drives are mounted in order, unless an earlier Init of this boot did so.
+	Drives []Drive
+}
+
+// MaxDisk is the highest Drive.Disk.
+const MaxDisk = 25
+
+// Drive mounts a disk that holds an ext4 file system.
+type Drive struct {
+	Disk     int    // its index among the machine's disks; 0 is the root's
+	Path     string // absolute, and created if missing
+	SubPath  string // the directory of the disk to show; empty for all of it
+	ReadOnly bool
+}
+
+// Validate reports what no guest would accept.
+func (d Drive) Validate() error {
+	top, _, _ := strings.Cut(strings.TrimPrefix(path.Clean(d.Path), "/"), "/")
+	switch {
+	case d.Disk < 1 || d.Disk > MaxDisk:
+		return fmt.Errorf("a drive's disk must be from 1 to %d, not %d", MaxDisk, d.Disk)
+	case !path.IsAbs(d.Path) || strings.Contains(d.Path, "\x00"):
+		return fmt.Errorf("a drive's mount path must be absolute, not %q", d.Path)
+	case slices.Contains([]string{"", "dev", "proc", "sys"}, top) || path.Clean(d.Path) == "/run":
+		return fmt.Errorf("a drive cannot be mounted on %q, which the system needs", d.Path)
+	case slices.Contains(strings.Split(d.SubPath, "/"), "..") || strings.Contains(d.SubPath, "\x00"):
+		return fmt.Errorf("a drive's sub-path must stay on its disk, unlike %q", d.SubPath)
+	}
+	return nil
 }
 
 // Init starts a run: it sets the guest's clock, reseeds its kernel, applies in
@@ -36,6 +68,12 @@ func (c *Client) Init(ctx context.Context, in Init) error {
 	req := control.Request{
 		Op: control.OpInit, Entropy: make([]byte, control.EntropySize),
 		Token: in.AccessToken, Env: in.Env, User: in.User, WorkDir: in.WorkDir,
+	}
+	for _, d := range in.Drives {
+		if err := d.Validate(); err != nil {
+			return fmt.Errorf("guest init: %w", err)
+		}
+		req.Drives = append(req.Drives, control.Drive(d))
 	}
 	var cause error
 	for began := time.Now(); ; {
@@ -77,15 +115,67 @@ func (c *Client) Flush(ctx context.Context) error {
 	return nil
 }
 
+// Metrics is a guest's own account of itself. Sizes are in bytes, and no number
+// is negative.
+type Metrics struct {
+	// CPUBusy and CPUTotal are sums over all CPUs since the boot.
+	CPUBusy, CPUTotal time.Duration
+	CPUs              int64
+	// MemUsed leaves out what the kernel could free, such as most of MemCache.
+	MemUsed, MemTotal, MemCache int64
+	// DiskUsed and DiskTotal are of the root file system.
+	DiskUsed, DiskTotal int64
+}
+
+// Metrics reads the guest's counters.
+func (c *Client) Metrics(ctx context.Context) (Metrics, error) {
+	var m control.Metrics
+	conn, err := c.dialControl(ctx, time.Now())
+	if err == nil {
+		defer conn.Close()
+		defer context.AfterFunc(ctx, func() { conn.Close() })()
+		err = exchange(ctx, conn, &control.Request{Op: control.OpMetrics})
+	}
+	if err == nil {
+		m, err = control.ReadMetrics(conn)
+	}
+	return Metrics(m), wrap(err, "guest metrics")
+}
+
+// DialLoopback connects to a server that listens only on the guest's 127.0.0.1
+// or ::1. A closed port, like the daemon's own two, is syscall.ECONNREFUSED.
+// The connection is one that the client's dial made, and it can be half closed.
+func (c *Client) DialLoopback(ctx context.Context, port int) (net.Conn, error) {
+	if port != int(uint16(port)) || port == Port || port == ControlPort {
+		return nil, wrap(syscall.ECONNREFUSED, "dial the guest's localhost:%d", port)
+	}
+	conn, err := c.dialControl(ctx, time.Now())
+	if err == nil {
+		if err = exchange(ctx, conn, &control.Request{Op: control.OpDial, Port: uint16(port)}); err == nil {
+			return conn, nil
+		}
+		conn.Close()
+	}
+	if errors.Is(err, control.ErrRefused) {
+		err = fmt.Errorf("%w (%w)", syscall.ECONNREFUSED, err)
+	}
+	return nil, wrap(err, "dial the guest's localhost:%d", port)
+}
+
 // call makes one round trip and closes conn.
 func call(ctx context.Context, conn net.Conn, req *control.Request) error {
 	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	return exchange(ctx, conn, req)
+}
+
+// exchange makes one round trip. If ctx ends first, it closes conn.
+func exchange(ctx context.Context, conn net.Conn, req *control.Request) error {
+	stop := context.AfterFunc(ctx, func() { conn.Close() })
 	err := control.WriteRequest(conn, req)
 	if err == nil {
 		err = control.ReadReply(conn)
 	}
-	if err != nil && ctx.Err() != nil {
+	if !stop() {
 		return ctx.Err()
 	}
 	return err

@@ -12,7 +12,7 @@ import (
 const (
 	// Port serves the E2B daemon API.
 	Port = 49983
-	// ControlPort serves Init and Flush. A proxy must never forward it.
+	// ControlPort serves the calls of a Client. A proxy must never forward it.
 	ControlPort = 49982
 	// Version is the envd version whose features the daemon has.
 	Version = "0.6.4"

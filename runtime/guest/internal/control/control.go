@@ -5,6 +5,9 @@
 //	field   = tag(1) length(4) value
 //	reply   = length(4) refusal
 //
+// After its success, OpMetrics sends length(4) number(8)*, and OpDial turns the
+// connection into one to the port.
+//
 // Numbers are big-endian, and an empty refusal means success. Old daemons live
 // on in snapshots: they skip unknown tags, and no number is ever reused.
 package control
@@ -20,8 +23,10 @@ import (
 
 // The operations.
 const (
-	OpInit  = 1
-	OpFlush = 2
+	OpInit    = 1
+	OpFlush   = 2
+	OpMetrics = 3
+	OpDial    = 4
 )
 
 const (
@@ -31,6 +36,8 @@ const (
 	tagEnv     = 4 // NAME=value, repeated
 	tagUser    = 5
 	tagWorkDir = 6
+	tagDrive   = 7 // disk(1) read-only(1) path NUL sub-path, repeated
+	tagPort    = 8 // 2 bytes
 )
 
 const (
@@ -44,7 +51,7 @@ const (
 // ErrRefused marks a request that would fail again.
 var ErrRefused = errors.New("refused")
 
-// Request is one call. Only OpInit has fields.
+// Request is one call. Port belongs to OpDial, and the other fields to OpInit.
 type Request struct {
 	Op      byte
 	Time    time.Time
@@ -53,6 +60,15 @@ type Request struct {
 	Env     map[string]string
 	User    string
 	WorkDir string
+	Drives  []Drive
+	Port    uint16
+}
+
+// Drive is a directory of a disk, and where to mount it.
+type Drive struct {
+	Disk          int
+	Path, SubPath string
+	ReadOnly      bool
 }
 
 // WriteRequest sends req in one write.
@@ -70,6 +86,16 @@ func WriteRequest(w io.Writer, req *Request) error {
 		}
 		field(tagUser, req.User)
 		field(tagWorkDir, req.WorkDir)
+		for _, d := range req.Drives {
+			head := []byte{byte(d.Disk), 0}
+			if d.ReadOnly {
+				head[1] = 1
+			}
+			field(tagDrive, string(head)+d.Path+"\x00"+d.SubPath)
+		}
+	}
+	if req.Op == OpDial {
+		field(tagPort, string(binary.BigEndian.AppendUint16(nil, req.Port)))
 	}
 	if len(b) > maxRequest {
 		return fmt.Errorf("%w: the variables exceed %d MiB", ErrRefused, maxRequest>>20)
@@ -115,6 +141,15 @@ func (req *Request) set(tag byte, value []byte) {
 		req.User = string(value)
 	case tagWorkDir:
 		req.WorkDir = string(value)
+	case tagDrive:
+		if len(value) >= 2 {
+			path, subPath, _ := strings.Cut(string(value[2:]), "\x00")
+			req.Drives = append(req.Drives, Drive{int(value[0]), path, subPath, value[1] != 0})
+		}
+	case tagPort:
+		if len(value) == 2 {
+			req.Port = binary.BigEndian.Uint16(value)
+		}
 	}
 }
 

@@ -61,8 +61,10 @@ func (s *Service) List(context.Context, *pb.Nothing) (*pb.Listing, error) {
 
 // SendSignal signals a command's process group.
 func (s *Service) SendSignal(_ context.Context, req *pb.SignalRequest) (*pb.Nothing, error) {
-	if req.GetSignal() != pb.Signal_SIGNAL_SIGKILL && req.GetSignal() != pb.Signal_SIGNAL_SIGTERM {
-		return nil, connect.NewError(connect.CodeInvalidArgument, errors.New("signal must be SIGNAL_SIGTERM or SIGNAL_SIGKILL"))
+	switch syscall.Signal(req.GetSignal()) {
+	case syscall.SIGKILL, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT:
+	default:
+		return nil, connect.NewError(connect.CodeInvalidArgument, errors.New("signal must be SIGNAL_SIGTERM, SIGNAL_SIGKILL, or the number of SIGHUP, SIGINT or SIGQUIT"))
 	}
 	p, err := s.table.find(req.GetProcess(), false)
 	if err != nil {
