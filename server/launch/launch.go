@@ -92,6 +92,9 @@ func (n *Node) URL() string { return n.variable("E2B_API_URL") }
 // APIKey is the key that the node printed.
 func (n *Node) APIKey() string { return n.variable("E2B_API_KEY") }
 
+// PID is the node's own process.
+func (n *Node) PID() int { return n.cmd.Process.Pid }
+
 // Stop ends the node in order, and returns how it exited.
 func (n *Node) Stop() error { return n.end(syscall.SIGTERM) }
 

@@ -93,6 +93,15 @@ func (m *Machine) Health(ctx context.Context) error { return m.whileAlive(ctx, m
 // Flush has the guest write its file systems out.
 func (m *Machine) Flush(ctx context.Context) error { return m.whileAlive(ctx, m.guest.Flush) }
 
+// Metrics reads the guest's counters.
+func (m *Machine) Metrics(ctx context.Context) (metrics guest.Metrics, err error) {
+	err = m.whileAlive(ctx, func(ctx context.Context) error {
+		metrics, err = m.guest.Metrics(ctx)
+		return err
+	})
+	return metrics, err
+}
+
 // whileAlive ends a call to the guest when the VMM exits, and then says why it did.
 func (m *Machine) whileAlive(ctx context.Context, call func(context.Context) error) error {
 	ctx, cancel := context.WithCancel(ctx)
