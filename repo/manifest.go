@@ -58,6 +58,33 @@ type Image struct {
 	WorkDir      string   `json:"workDir,omitempty"`
 	Entrypoint   []string `json:"entrypoint,omitempty"`
 	Cmd          []string `json:"cmd,omitempty"`
+
+	// Start is run at each boot. Entrypoint and Cmd never are.
+	Start *Start `json:"start,omitempty"`
+	// CPUs and MemoryMiB are a sandbox's default size. Zero leaves it to the node.
+	CPUs      int `json:"cpus,omitempty"`
+	MemoryMiB int `json:"memoryMiB,omitempty"`
+	// MaxCPUs and MaxMemoryMiB, unless zero, bound that size.
+	MaxCPUs      int `json:"maxCPUs,omitempty"`
+	MaxMemoryMiB int `json:"maxMemoryMiB,omitempty"`
+	// Drives mount the manifest's disks other than the root, in their order.
+	Drives []Drive `json:"drives,omitempty"`
+}
+
+// Start is a pair of shell scripts, of which either may be empty.
+type Start struct {
+	Command string `json:"command,omitempty"` // is left running
+	Ready   string `json:"ready,omitempty"`   // is repeated until it succeeds
+	User    string `json:"user,omitempty"`
+	WorkDir string `json:"workDir,omitempty"`
+}
+
+// Drive says where a volume is mounted.
+type Drive struct {
+	Volume   string `json:"volume"`
+	Path     string `json:"path"`
+	SubPath  string `json:"subPath,omitempty"` // the only directory that is mounted
+	ReadOnly bool   `json:"readOnly,omitempty"`
 }
 
 // Machine is what it takes to restore a captured VM.

@@ -2,27 +2,65 @@ package server
 
 import (
 	"context"
+	"errors"
+	"time"
 
 	"aenv/repo"
+	"aenv/server/internal/build"
 	"aenv/server/internal/machine"
 	"aenv/server/internal/rest"
 	"aenv/server/internal/template"
 )
 
-// BuildConfig bounds template builds.
-type BuildConfig struct{}
+// BuildConfig bounds template builds. docs/templates.md explains each setting.
+type BuildConfig struct {
+	Concurrency  int      `toml:"concurrency"`
+	StepTimeout  Duration `toml:"step_timeout"`
+	ReadyTimeout Duration `toml:"ready_timeout"`
+	MaxUpload    Bytes    `toml:"max_upload"`
+	Retention    Duration `toml:"retention"`
+}
 
-func defaultBuildConfig() BuildConfig { return BuildConfig{} }
+func defaultBuildConfig() BuildConfig {
+	return BuildConfig{
+		Concurrency: 4, StepTimeout: Duration{time.Hour}, ReadyTimeout: Duration{10 * time.Minute},
+		MaxUpload: 10 << 30, Retention: Duration{7 * 24 * time.Hour},
+	}
+}
 
-func (BuildConfig) check() error { return nil }
+func (c BuildConfig) check() error {
+	switch {
+	case c.Concurrency < 1:
+		return errors.New("build.concurrency must be at least 1")
+	case c.StepTimeout.Duration <= 0 || c.ReadyTimeout.Duration <= 0 || c.MaxUpload <= 0:
+		return errors.New("build.step_timeout, build.ready_timeout and build.max_upload must be above zero")
+	case c.Retention.Duration < time.Hour:
+		return errors.New("build.retention must be at least 1h")
+	}
+	return nil
+}
 
 // templates is the part of a node that finds and makes templates.
 type templates struct{ rest.TemplateService }
 
 func openTemplates(_ context.Context, h home, r *repo.Repo, host *machine.Host) (templates, error) {
-	catalog := template.NewCatalog(r, host, template.Size{CPUs: h.Sandbox.CPUs, MemoryMiB: h.Sandbox.MemoryMB})
-	return templates{rest.TemplateService{Templates: catalog}}, nil
+	size, c := template.Size{CPUs: h.Sandbox.CPUs, MemoryMiB: h.Sandbox.MemoryMB}, h.Build
+	catalog := template.NewCatalog(r, host, template.Options{
+		Size: size, Registry: h.Registry, Retention: c.Retention.Duration, ReadyTimeout: c.ReadyTimeout.Duration,
+	})
+	builds, err := build.Open(build.Options{
+		Repo: r, Host: host, Catalog: catalog, Dir: h.path("builds"), DefaultSize: size,
+		Concurrency: c.Concurrency, StepTimeout: c.StepTimeout.Duration, MaxUpload: int64(c.MaxUpload), Retention: c.Retention.Duration,
+	})
+	if err != nil {
+		catalog.Close()
+		return templates{}, err
+	}
+	return templates{rest.TemplateService{Templates: catalog, Builds: builds}}, nil
 }
 
 // close gives up the work in progress, and waits for its machines to stop.
-func (t templates) close() { t.Templates.Close() }
+func (t templates) close() {
+	t.Builds.Close()
+	t.Templates.Close()
+}

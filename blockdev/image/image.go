@@ -9,6 +9,7 @@ import (
 	"io"
 	"strings"
 	"sync"
+	"time"
 
 	"aenv/blockdev/image/internal/ext4"
 	"aenv/blockdev/image/internal/tree"
@@ -30,6 +31,8 @@ type Options struct {
 	// Lazy leaves the layers of an overlaybd-native docker:// source in their
 	// registry, which must keep them for as long as any snapshot descends from it.
 	Lazy bool
+	// Expires, unless zero, is when the name goes.
+	Expires time.Time
 	// Progress, if set, is given the total of the source's bytes read so far.
 	// Calls do not overlap.
 	Progress func(bytesRead int64)
@@ -121,7 +124,7 @@ func (im *importer) publish(m *repo.Manifest) (repo.Ref, error) {
 	if err := im.repo.Offer(im.ctx, digest); err != nil {
 		return repo.Ref{}, err
 	}
-	return im.repo.SetName(im.ctx, repo.Ref{Name: im.name, Manifest: digest})
+	return im.repo.SetName(im.ctx, repo.Ref{Name: im.name, Manifest: digest, Expires: im.opts.Expires})
 }
 
 // newTree starts an import that ends in build, of a source of about so many bytes.

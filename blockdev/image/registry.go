@@ -13,6 +13,7 @@ import (
 	"aenv/blockdev/internal/distribution"
 	"aenv/blockdev/internal/obd"
 	"aenv/blockdev/overlaybd"
+	"aenv/blockdev/registry"
 	"aenv/repo"
 )
 
@@ -43,6 +44,20 @@ func (s registrySource) config(d v1.Descriptor) ([]byte, error) {
 
 func (s registrySource) layer(d v1.Descriptor) (io.ReadCloser, error) {
 	return s.repository.Blob(d.Digest, d.Size).Download(s.ctx), nil
+}
+
+// Pin asks the registry what a docker:// source means now, and returns a source
+// that names the same image by its digest.
+func Pin(ctx context.Context, source string, options registry.Options) (string, error) {
+	repository, identifier, err := distribution.OpenReference(source, options)
+	if err != nil {
+		return "", err
+	}
+	top, _, err := repository.Manifest(ctx, identifier)
+	if err != nil {
+		return "", err
+	}
+	return distribution.Scheme + repository.String() + "@" + top.Digest.String(), nil
 }
 
 // fromRegistry resolves a tag once, and reads all the rest by digest.

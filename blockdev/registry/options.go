@@ -1,6 +1,6 @@
 // Package registry holds the settings for reaching container registries.
-// Credentials are not among them: they come from Docker's config.json and the
-// helpers that it names.
+// Credentials come from Docker's config.json and the helpers that it names,
+// unless a caller brings its own.
 package registry
 
 import (
@@ -22,7 +22,12 @@ type Options struct {
 	// PlainHTTP lists the hosts that may be reached without TLS, each as HOST,
 	// HOST:PORT, or "*" for all.
 	PlainHTTP []string `toml:"plain_http"`
+	// Login, if set, is used for the registry itself, and never for a mirror.
+	Login *Login `toml:"-" json:"-"`
 }
+
+// Login is an account at a registry.
+type Login struct{ Username, Password string }
 
 // Check reports the first setting that is malformed.
 func (o Options) Check() error {

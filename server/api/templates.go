@@ -4,8 +4,8 @@ import "time"
 
 // The states of a build.
 const (
-	BuildWaiting  = "waiting" // for its steps, or for its turn
-	BuildBuilding = "building"
+	BuildWaiting  = "waiting" // for its recipe
+	BuildBuilding = "building" // or queued
 	BuildReady    = "ready"
 	BuildError    = "error"
 )

@@ -21,9 +21,16 @@ func buildPath(template, buildID string) string {
 	return templatePath(template) + "/builds/" + url.PathEscape(buildID)
 }
 
-// Templates lists every template, by name. Snapshots are not among them.
+// Templates lists every template. Snapshots are not among them.
 func (c *Client) Templates(ctx context.Context) ([]api.Template, error) {
-	return call[[]api.Template](ctx, c, http.MethodGet, "/templates", nil)
+	all := []api.Template{}
+	for t, err := range pages[api.Template](ctx, c, "/v2/templates", nil) {
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, t)
+	}
+	return all, nil
 }
 
 // Template describes a template.

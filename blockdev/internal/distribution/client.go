@@ -49,6 +49,9 @@ func Open(repository string, options registry.Options) (*Repository, error) {
 		}
 		r.endpoints = append(r.endpoints, newEndpoint(at, guard{options, remote.DefaultTransport}))
 	}
+	if options.Login != nil {
+		r.origin().keychain = account(*options.Login)
+	}
 	return r, nil
 }
 

@@ -13,6 +13,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+
+	"aenv/blockdev/registry"
 )
 
 // stallLimit is how long a request may go without progress.
@@ -24,13 +26,21 @@ var errStalled = fmt.Errorf("no answer for %s", stallLimit)
 type endpoint struct {
 	name        name.Repository
 	transport   http.RoundTripper
+	keychain    authn.Keychain
 	client      atomic.Pointer[http.Client] // logged in, or nil
 	loggingIn   chan struct{}
 	unreachable atomic.Pointer[time.Time] // when it last gave no answer
 }
 
 func newEndpoint(at name.Repository, t http.RoundTripper) *endpoint {
-	return &endpoint{name: at, transport: t, loggingIn: make(chan struct{}, 1)}
+	return &endpoint{name: at, transport: t, keychain: authn.DefaultKeychain, loggingIn: make(chan struct{}, 1)}
+}
+
+// account is a keychain with one key.
+type account registry.Login
+
+func (a account) Resolve(authn.Resource) (authn.Authenticator, error) {
+	return &authn.Basic{Username: a.Username, Password: a.Password}, nil
 }
 
 func (e *endpoint) url(kind, identifier string) string {
@@ -48,7 +58,7 @@ func (e *endpoint) login(ctx context.Context) (*http.Client, error) {
 	if client := e.client.Load(); client != nil {
 		return client, nil
 	}
-	auth, err := authn.Resolve(ctx, authn.DefaultKeychain, e.name)
+	auth, err := authn.Resolve(ctx, e.keychain, e.name)
 	if err != nil {
 		return nil, fmt.Errorf("find credentials: %w", err)
 	}

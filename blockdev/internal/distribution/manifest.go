@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/google/go-containerregistry/pkg/authn"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/types"
@@ -70,5 +69,5 @@ func (r *Repository) Referrers(ctx context.Context, subject v1.Hash) ([]v1.Descr
 }
 
 func (r *Repository) remoteOptions() []remote.Option {
-	return []remote.Option{remote.WithTransport(r.origin().transport), remote.WithAuthFromKeychain(authn.DefaultKeychain)}
+	return []remote.Option{remote.WithTransport(r.origin().transport), remote.WithAuthFromKeychain(r.origin().keychain)}
 }

@@ -32,14 +32,10 @@ func (s *Service) listSnapshots(r *http.Request) (reply, error) {
 		return reply{}, err
 	}
 	filter := template.SnapshotFilter{SandboxID: query.Get("sandboxID"), Name: query.Get("name"), After: query.Get("nextToken")}
-	refs, more, err := s.Templates.Snapshots(r.Context(), filter, limit)
+	refs, next, err := s.Templates.Snapshots(r.Context(), filter, limit)
 	snapshots := make([]api.Snapshot, len(refs))
 	for i, ref := range refs {
 		snapshots[i] = snapshotOf(ref)
 	}
-	out := reply{status: http.StatusOK, body: snapshots}
-	if more {
-		out.nextToken = refs[len(refs)-1].Name
-	}
-	return out, err
+	return reply{status: http.StatusOK, body: snapshots, nextToken: next}, err
 }

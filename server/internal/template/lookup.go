@@ -27,14 +27,26 @@ func (c *Catalog) bootedName(disk repo.Digest, model repo.Machine) string {
 	return bootedDir + repo.Sum(fmt.Appendln(nil, disk, model, c.host.Kernel.ID)).Hex()[:32]
 }
 
+// sizeHint returns the size that a build noted on its names, so that their booted
+// name can be looked up before the manifest has been read.
+func sizeHint(ref repo.Ref) (size Size) {
+	_, _ = fmt.Sscanf(ref.Labels[labelSize], sizeFormat, &size.CPUs, &size.MemoryMiB) // it is only a hint
+	return size
+}
+
+// bootKey is a disk at a size.
+type bootKey struct {
+	disk repo.Digest
+	size Size
+}
+
 // lookups resolves a disk's booted name beside the requests that say whether it
 // is the right one. Names can move, so each Get resolves them anew.
 type lookups struct {
 	catalog *Catalog
 	ctx     context.Context
-	size    Size
 
-	disk   repo.Digest
+	key    bootKey
 	answer chan answer
 }
 
@@ -43,16 +55,14 @@ type answer struct {
 	err      error
 }
 
-func (l *lookups) model() repo.Machine { return l.catalog.host.Model(l.size.CPUs, l.size.MemoryMiB) }
-
 // expect starts the look-up for a manifest, unless that is known to need no boot.
-func (l *lookups) expect(disk repo.Digest) {
+func (l *lookups) expect(key bootKey) {
 	c := l.catalog
-	if m, known := c.manifests.Peek(disk); disk == l.disk || known && m.Machine != nil {
+	if m, known := c.manifests.Peek(key.disk); key == l.key || known && m.Machine != nil {
 		return
 	}
-	name, out := c.bootedName(disk, l.model()), make(chan answer, 1)
-	l.disk, l.answer = disk, out
+	name, out := c.bootedName(key.disk, c.host.Model(key.size.CPUs, key.size.MemoryMiB)), make(chan answer, 1)
+	l.key, l.answer = key, out
 	go func() {
 		ref, err := c.repo.Resolve(l.ctx, name)
 		out <- answer{ref.Manifest, err}

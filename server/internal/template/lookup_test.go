@@ -41,7 +41,7 @@ func TestGetFollowsNamesAndRemembersManifests(t *testing.T) {
 	r, err := repo.Init(ctx, counter)
 	require.NoError(t, err)
 	host := &machine.Host{Runtime: idleRuntime{}}
-	c, model := NewCatalog(r, host, Size{1, 128}), host.Model(1, 128)
+	c, model := NewCatalog(r, host, Options{Size: Size{1, 128}}), host.Model(1, 128)
 	defer c.Close()
 
 	var size int64

@@ -5,20 +5,20 @@
 package template
 
 import (
+	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"runtime"
 	"strings"
 	"sync"
+	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/singleflight"
 
-	"aenv/blockdev/blockd"
+	"aenv/blockdev/registry"
 	"aenv/repo"
-	"aenv/runtime/guest"
 	"aenv/server/internal/fault"
 	"aenv/server/internal/machine"
 )
@@ -39,43 +39,82 @@ type Template struct {
 	Manifest  repo.Digest
 	Model     repo.Machine
 	DiskBytes int64
+	// Image may be nil. It is shared, and must not be changed.
+	Image *repo.Image
+}
+
+// Options are a catalog's settings.
+type Options struct {
+	// Size is that of a bare disk which names none.
+	Size     Size
+	Registry registry.Options
+	// Retention is how long an unused cache entry stays, and a build without a tag.
+	Retention time.Duration
+	// ReadyTimeout bounds the wait for a ready command.
+	ReadyTimeout time.Duration
 }
 
 // Catalog finds, boots and lists templates. Its methods may run concurrently.
 type Catalog struct {
-	repo     *repo.Repo
-	host     *machine.Host
-	defaults Size
-	boots    singleflight.Group
+	repo    *repo.Repo
+	host    *machine.Host
+	opts    Options
+	flights singleflight.Group // of boots and imports
+	imports chan struct{}      // one element for each that runs
+	naming  [64]sync.Mutex     // see lock
 
 	manifests *lru.Cache[repo.Digest, *repo.Manifest] // shared, and never changed
-	lastSeen  *lru.Cache[string, repo.Digest]         // what names pointed at; only a guess
+	lastSeen  *lru.Cache[string, bootKey]             // what names pointed at; only a guess
 
-	ctx     context.Context // of all boots
+	ctx     context.Context // of all flights
 	cancel  context.CancelFunc
-	booting sync.RWMutex // held for reading by each boot
+	working sync.RWMutex // held for reading by each flight
 }
 
-// NewCatalog returns a catalog that boots bare disks at the given size by default.
-func NewCatalog(r *repo.Repo, host *machine.Host, defaults Size) *Catalog {
-	c := &Catalog{repo: r, host: host, defaults: defaults}
+// NewCatalog returns the catalog of a repository.
+func NewCatalog(r *repo.Repo, host *machine.Host, opts Options) *Catalog {
+	c := &Catalog{repo: r, host: host, opts: opts, imports: make(chan struct{}, maxImports)}
 	// These fail only for a size below one.
 	c.manifests, _ = lru.New[repo.Digest, *repo.Manifest](remembered)
-	c.lastSeen, _ = lru.New[string, repo.Digest](remembered)
+	c.lastSeen, _ = lru.New[string, bootKey](remembered)
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	return c
 }
 
-// Close gives up the boots in progress.
+// Close gives up the boots and imports in progress.
 func (c *Catalog) Close() {
 	c.cancel()
-	c.booting.Lock()
-	defer c.booting.Unlock()
+	c.working.Lock()
+	defer c.working.Unlock()
 }
 
-// Find returns what a template's name points at.
+// share runs work once for all who ask with the same key. It goes on if they leave.
+func (c *Catalog) share(ctx context.Context, key string, work func(context.Context) (repo.Digest, error)) (repo.Digest, error) {
+	result := c.flights.DoChan(key, func() (any, error) {
+		c.working.RLock()
+		defer c.working.RUnlock()
+		if err := c.ctx.Err(); err != nil {
+			return repo.Digest{}, err
+		}
+		return work(c.ctx)
+	})
+	select {
+	case r := <-result:
+		return r.Val.(repo.Digest), r.Err
+	case <-ctx.Done():
+		return repo.Digest{}, ctx.Err()
+	}
+}
+
+// Find returns what a name points at: NAME, NAME:TAG or NAME:BUILDID.
 func (c *Catalog) Find(ctx context.Context, name string) (repo.Ref, error) {
+	if strings.HasPrefix(name, cacheDir) { // what was pulled with a login is there
+		return repo.Ref{}, absent(name, repo.ErrNotFound)
+	}
 	ref, err := c.repo.Resolve(ctx, name)
+	if template, tag := Split(name); errors.Is(err, repo.ErrNotFound) && IsBuildID(tag) {
+		ref, err = c.findTagged(ctx, template, tag)
+	}
 	return ref, absent(name, err)
 }
 
@@ -95,36 +134,30 @@ func absent(name string, err error) error {
 func (c *Catalog) Get(ctx context.Context, name string, size Size) (Template, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	look := &lookups{catalog: c, ctx: ctx, size: size.or(c.defaults)}
+	look := &lookups{catalog: c, ctx: ctx}
 	if last, ok := c.lastSeen.Get(name); ok {
-		look.expect(last)
+		look.expect(bootKey{last.disk, size.or(last.size)})
 	}
 	ref, err := c.Find(ctx, name)
 	if err != nil {
 		return Template{}, err
 	}
-	c.lastSeen.Add(name, ref.Manifest)
-	look.expect(ref.Manifest)
+	own := sizeHint(ref).or(c.opts.Size)
+	look.expect(bootKey{ref.Manifest, size.or(own)})
 	m, err := c.manifest(ctx, ref.Manifest)
 	if err != nil {
 		return Template{}, err
 	}
-	root, ok := m.Volume(repo.RootVolume)
-	if !ok {
-		return Template{}, fault.New(fault.ErrInvalid, "template %s has no root disk", name)
+	own = c.sizeOf(m)
+	c.lastSeen.Add(name, bootKey{ref.Manifest, own})
+	t, err := c.describe(ref.Name, ref.Manifest, m, size)
+	if err != nil || m.Machine != nil {
+		return t, err
 	}
-	t := Template{Name: ref.Name, Manifest: ref.Manifest, DiskBytes: root.Size}
-	if m.Machine != nil {
-		t.Model = *m.Machine
-		return t, size.Fits(t.Model)
-	}
-	if m.Image != nil && m.Image.Architecture != "" && m.Image.Architecture != runtime.GOARCH {
-		return Template{}, fault.New(fault.ErrInvalid, "template %s is for %s, and this node is %s", name, m.Image.Architecture, runtime.GOARCH)
-	}
-	t.Model = look.model()
+	look.expect(bootKey{ref.Manifest, size.or(own)})
 	booted, err := look.booted()
 	if errors.Is(err, repo.ErrNotFound) {
-		booted, err = c.bootOnce(ctx, t, m.Image)
+		booted, err = c.bootOnce(ctx, t, BootOptions{})
 	}
 	if t.Manifest = booted; err != nil {
 		return Template{}, fmt.Errorf("boot template %s: %w", name, err)
@@ -132,14 +165,43 @@ func (c *Catalog) Get(ctx context.Context, name string, size Size) (Template, er
 	return t, nil
 }
 
+// describe returns the template that a manifest is, or will be once it is booted.
+func (c *Catalog) describe(name string, digest repo.Digest, m *repo.Manifest, size Size) (Template, error) {
+	root, ok := m.Volume(repo.RootVolume)
+	if !ok {
+		return Template{}, fault.New(fault.ErrInvalid, "template %s has no root disk", name)
+	}
+	t := Template{Name: name, Manifest: digest, DiskBytes: root.Size, Image: m.Image}
+	if m.Machine != nil {
+		t.Model = *m.Machine
+		return t, size.Fits(t.Model)
+	}
+	size = size.or(c.sizeOf(m))
+	t.Model = c.host.Model(size.CPUs, size.MemoryMiB)
+	switch image := cmp.Or(m.Image, &repo.Image{}); {
+	case image.Architecture != "" && image.Architecture != runtime.GOARCH:
+		return Template{}, fault.New(fault.ErrInvalid, "template %s is for %s, and this node is %s", name, image.Architecture, runtime.GOARCH)
+	case image.MaxCPUs != 0 && size.CPUs > image.MaxCPUs:
+		return Template{}, fault.New(fault.ErrInvalid, "cpuCount %d is above the maxCpuCount of template %s, %d", size.CPUs, name, image.MaxCPUs)
+	case image.MaxMemoryMiB != 0 && size.MemoryMiB > image.MaxMemoryMiB:
+		return Template{}, fault.New(fault.ErrInvalid, "memoryMB %d is above the maxMemoryMB of template %s, %d", size.MemoryMiB, name, image.MaxMemoryMiB)
+	}
+	return t, nil
+}
+
+// sizeOf returns the size of a manifest's sandboxes, if they ask for none.
+func (c *Catalog) sizeOf(m *repo.Manifest) Size {
+	switch {
+	case m.Machine != nil:
+		return Size{m.Machine.CPUs, m.Machine.MemoryMiB}
+	case m.Image != nil:
+		return Size{m.Image.CPUs, m.Image.MemoryMiB}.or(c.opts.Size)
+	}
+	return c.opts.Size
+}
+
 func (s Size) or(other Size) Size {
-	if s.CPUs == 0 {
-		s.CPUs = other.CPUs
-	}
-	if s.MemoryMiB == 0 {
-		s.MemoryMiB = other.MemoryMiB
-	}
-	return s
+	return Size{cmp.Or(s.CPUs, other.CPUs), cmp.Or(s.MemoryMiB, other.MemoryMiB)}
 }
 
 // Fits refuses a size that differs from a captured machine's.
@@ -150,66 +212,3 @@ func (s Size) Fits(model repo.Machine) error {
 	return nil
 }
 
-// bootOnce returns the capture of disk.Manifest booted as disk.Model.
-func (c *Catalog) bootOnce(ctx context.Context, disk Template, image *repo.Image) (repo.Digest, error) {
-	name := c.bootedName(disk.Manifest, disk.Model)
-	result := c.boots.DoChan(name, func() (any, error) {
-		c.booting.RLock()
-		defer c.booting.RUnlock()
-		ref, err := c.repo.Resolve(c.ctx, name)
-		if !errors.Is(err, repo.ErrNotFound) {
-			return ref.Manifest, err
-		}
-		c.host.Log.Info("booting a template for its first use", "template", disk.Name)
-		manifest, err := c.boot(c.ctx, disk, image)
-		if err == nil {
-			manifest = c.withWorkingSet(c.ctx, disk, manifest)
-			_, err = c.repo.SetName(c.ctx, repo.Ref{Name: name, Manifest: manifest, DerivedFrom: disk.Manifest, Labels: map[string]string{labelTemplate: disk.Name}})
-		}
-		return manifest, err
-	})
-	select {
-	case r := <-result:
-		return r.Val.(repo.Digest), r.Err
-	case <-ctx.Done():
-		return repo.Digest{}, ctx.Err()
-	}
-}
-
-func (c *Catalog) boot(ctx context.Context, disk Template, image *repo.Image) (repo.Digest, error) {
-	m, err := c.host.Start(ctx, machine.Launch{
-		Run: "boot." + rand.Text()[:12], Source: blockd.Source{Manifest: disk.Manifest}, Model: disk.Model, Init: imageInit(image),
-	})
-	if err != nil {
-		return repo.Digest{}, err
-	}
-	defer m.Stop()
-	// One command brings the shell into the memory that all sandboxes share. An
-	// image in which it fails may still be of use.
-	warm, cancel := context.WithTimeout(ctx, c.host.Timeout)
-	defer cancel()
-	if _, err := m.Run(warm, guest.Command{Script: "true"}); err != nil {
-		c.host.Log.Warn("a template cannot run a shell command", "template", disk.Name, "error", err)
-	}
-	capture, err := m.Checkpoint(m.Flush(warm) == nil)
-	if err != nil {
-		return repo.Digest{}, err
-	}
-	defer c.host.Drop(capture)
-	m.Stop()
-	return c.host.Commit(ctx, capture)
-}
-
-// imageInit makes an image's environment the guest's defaults.
-func imageInit(image *repo.Image) guest.Init {
-	if image == nil {
-		return guest.Init{}
-	}
-	in := guest.Init{Env: map[string]string{}, User: image.User, WorkDir: image.WorkDir}
-	for _, pair := range image.Env {
-		if name, value, ok := strings.Cut(pair, "="); ok && name != "" {
-			in.Env[name] = value
-		}
-	}
-	return in
-}

@@ -1,0 +1,90 @@
+package template
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+
+	"aenv/blockdev/blockd"
+	"aenv/repo"
+	"aenv/runtime/guest"
+	"aenv/server/internal/machine"
+)
+
+// BootOptions adjust a Boot.
+type BootOptions struct {
+	Size Size
+	// Again boots even if an earlier boot is kept, and replaces that.
+	Again bool
+	// Log is told of the boot, and given the output of the start and ready commands.
+	Log Log
+}
+
+// Boot returns the template of a bare disk, which the caller keeps from the
+// collector. The name is for messages.
+func (c *Catalog) Boot(ctx context.Context, name string, disk repo.Digest, opts BootOptions) (Template, error) {
+	m, err := c.manifest(ctx, disk)
+	if err != nil {
+		return Template{}, err
+	}
+	t, err := c.describe(name, disk, m, opts.Size)
+	if err != nil {
+		return Template{}, err
+	}
+	t.Manifest, err = c.bootOnce(ctx, t, opts)
+	return t, err
+}
+
+// bootOnce returns the capture of disk.Manifest booted as disk.Model.
+func (c *Catalog) bootOnce(ctx context.Context, disk Template, opts BootOptions) (repo.Digest, error) {
+	name := c.bootedName(disk.Manifest, disk.Model)
+	flight := name
+	if opts.Again {
+		flight += " again"
+	}
+	return c.share(ctx, flight, func(ctx context.Context) (repo.Digest, error) {
+		if !opts.Again {
+			if ref, err := c.repo.Resolve(ctx, name); !errors.Is(err, repo.ErrNotFound) {
+				opts.Log.printf("The booted machine is cached")
+				return ref.Manifest, err
+			}
+		}
+		c.host.Log.Info("booting a template for its first use", "template", disk.Name)
+		opts.Log.printf("Booting with %d CPUs and %d MiB", disk.Model.CPUs, disk.Model.MemoryMiB)
+		manifest, err := c.boot(ctx, disk, opts.Log)
+		if err == nil {
+			manifest = c.withWorkingSet(ctx, disk, manifest)
+			_, err = c.repo.SetName(ctx, repo.Ref{Name: name, Manifest: manifest, DerivedFrom: disk.Manifest, Labels: map[string]string{labelTemplate: disk.Name}})
+		}
+		return manifest, err
+	})
+}
+
+func (c *Catalog) boot(ctx context.Context, disk Template, log Log) (repo.Digest, error) {
+	m, err := c.host.Start(ctx, machine.Launch{
+		Run: "boot." + rand.Text()[:12], Source: blockd.Source{Manifest: disk.Manifest}, Model: disk.Model, Init: InitOf(disk.Image),
+	})
+	if err != nil {
+		return repo.Digest{}, err
+	}
+	defer m.Stop()
+	if disk.Image != nil && disk.Image.Start != nil {
+		if err := startAndWait(ctx, m, *disk.Image.Start, c.opts.ReadyTimeout, log); err != nil {
+			return repo.Digest{}, err
+		}
+	}
+	// One command brings the shell into the memory that all sandboxes share. An
+	// image in which it fails may still be of use.
+	warm, cancel := context.WithTimeout(ctx, c.host.Timeout)
+	defer cancel()
+	if _, err := m.Run(warm, guest.Command{Script: "true"}); err != nil {
+		c.host.Log.Warn("a template cannot run a shell command", "template", disk.Name, "error", err)
+	}
+	capture, err := m.Checkpoint(m.Flush(warm) == nil)
+	if err != nil {
+		return repo.Digest{}, err
+	}
+	defer c.host.Drop(capture)
+	m.Stop()
+	return c.host.Commit(ctx, capture)
+}

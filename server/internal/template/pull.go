@@ -1,0 +1,97 @@
+package template
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"aenv/blockdev/image"
+	"aenv/blockdev/registry"
+	"aenv/repo"
+	"aenv/server/internal/fault"
+)
+
+const (
+	maxImports = 4 // at once
+	// pinTimeout is how long a registry has to say what a reference means.
+	pinTimeout       = 2 * time.Minute
+	progressInterval = 5 * time.Second
+	registryScheme   = "docker://"
+)
+
+// A Log takes lines for the user. It may be called after the call that it was
+// given to has returned.
+type Log func(line string)
+
+func (l Log) printf(format string, args ...any) {
+	if l != nil {
+		l(fmt.Sprintf(format, args...))
+	}
+}
+
+// Pinned is an image that a registry has just shown to the holder of a login.
+type Pinned struct {
+	reference, source string
+	registry          registry.Options
+}
+
+// Pin asks the registry for an image. A nil login means the node's own.
+func (c *Catalog) Pin(ctx context.Context, reference string, login *registry.Login) (Pinned, error) {
+	p := Pinned{reference: reference, registry: c.opts.Registry}
+	p.registry.Login = login
+	limited, cancel := context.WithTimeoutCause(ctx, pinTimeout, fmt.Errorf("its registry gave no answer in %s", pinTimeout))
+	defer cancel()
+	var err error
+	// The scheme leaves no way to name a file of the node's.
+	p.source, err = image.Pin(limited, registryScheme+strings.TrimPrefix(reference, registryScheme), p.registry)
+	if err != nil && ctx.Err() == nil {
+		err = p.failed(err)
+	}
+	return p, err
+}
+
+func (p Pinned) failed(err error) error {
+	return fault.New(fault.ErrInvalid, "cannot pull image %.300q: %w", p.reference, err)
+}
+
+// Pull imports an image as a disk of so many bytes, or if that is zero of ample
+// size, unless it is cached. Concurrent callers share one import.
+func (c *Catalog) Pull(ctx context.Context, p Pinned, diskBytes int64, log Log) (repo.Digest, error) {
+	key, name := KeyOf("image", p.source, diskBytes), strings.TrimPrefix(p.source, registryScheme)
+	if ref, found, err := c.Recall(ctx, key); found {
+		log.printf("%s is cached", name)
+		return ref.Manifest, nil
+	} else if err != nil {
+		return repo.Digest{}, err
+	}
+	log.printf("Pulling %s", name)
+	return c.share(ctx, key.name(), func(ctx context.Context) (repo.Digest, error) {
+		select {
+		case c.imports <- struct{}{}:
+			defer func() { <-c.imports }()
+		case <-ctx.Done():
+			return repo.Digest{}, ctx.Err()
+		}
+		if ref, found, err := c.Recall(ctx, key); found || err != nil {
+			return ref.Manifest, err
+		}
+		told := time.Now()
+		result, err := image.Import(ctx, c.repo, p.source, key.name(), image.Options{
+			Size: diskBytes, Registry: p.registry, Expires: time.Now().Add(c.opts.Retention),
+			Progress: func(bytes int64) {
+				if time.Since(told) > progressInterval {
+					log.printf("%s pulled", humanize.Bytes(uint64(bytes)))
+					told = time.Now()
+				}
+			},
+		})
+		if err != nil {
+			err = cmp.Or(ctx.Err(), p.failed(err))
+		}
+		return result.Ref.Manifest, err
+	})
+}
