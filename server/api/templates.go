@@ -4,7 +4,7 @@ import "time"
 
 // The states of a build.
 const (
-	BuildWaiting  = "waiting" // for its recipe
+	BuildWaiting  = "waiting"  // for its recipe
 	BuildBuilding = "building" // or queued
 	BuildReady    = "ready"
 	BuildError    = "error"

@@ -51,7 +51,7 @@ func classify(err error) error {
 	case code == http.StatusNotFound, code == http.StatusRequestedRangeNotSatisfiable:
 		return Permanent(err)
 	case refused(err):
-		return fmt.Errorf("%w; check the name, and the credentials in Docker's config.json", err)
+		return fmt.Errorf("%w; check the name, and the login or else the credentials in Docker's config.json", err)
 	case strings.Contains(err.Error(), http.ErrSchemeMismatch.Error()) && !strings.Contains(err.Error(), plainAdvice):
 		return fmt.Errorf("%w; if it has no TLS, %s", err, plainAdvice)
 	}

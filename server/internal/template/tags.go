@@ -146,8 +146,7 @@ func (c *Catalog) Release(ctx context.Context, r Release, wanted func() ([]strin
 // still be starting sandboxes by its ID.
 func (c *Catalog) moveTags(ctx context.Context, template string, versions []Version, to Version, tags []string) error {
 	for _, old := range versions {
-		// The name of a build that was just released is fresh enough.
-		if slices.Contains(tags, old.Tag()) && old.Labels[labelBuild] != "" && time.Since(old.Time) > c.opts.Retention/100 {
+		if slices.Contains(tags, old.Tag()) && old.Labels[labelBuild] != "" {
 			if _, err := c.keepBuild(ctx, template, old); err != nil {
 				return err
 			}

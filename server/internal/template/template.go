@@ -211,4 +211,3 @@ func (s Size) Fits(model repo.Machine) error {
 	}
 	return nil
 }
-
