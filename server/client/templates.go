@@ -3,10 +3,13 @@ package client
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/url"
+	"path"
+	"strings"
 	"time"
 
 	"aenv/server/api"
@@ -36,6 +39,18 @@ func (c *Client) Templates(ctx context.Context) ([]api.Template, error) {
 // Template describes a template.
 func (c *Client) Template(ctx context.Context, name string) (api.Template, error) {
 	return call[api.Template](ctx, c, http.MethodGet, "/v2"+templatePath(name), nil)
+}
+
+// HasTemplate reports whether a sandbox or a build can start from NAME or NAME:TAG.
+func (c *Client) HasTemplate(ctx context.Context, name string) (bool, error) {
+	if !strings.Contains(path.Base(name), ":") {
+		name += ":" + api.DefaultTag // without it any tag would do
+	}
+	err := c.do(ctx, http.MethodGet, "/templates/aliases/"+url.PathEscape(name), nil)
+	if failure, ok := errors.AsType[*api.Error](err); ok && failure.Code == http.StatusNotFound {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 // UpdateTemplate changes a template's settings.

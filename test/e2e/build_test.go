@@ -158,6 +158,16 @@ func TestConcurrentBuildsMerge(t *testing.T) {
 	require.Len(t, after, 1)
 	require.Equal(t, tags[0].BuildID, after[0].BuildID)
 	require.NotContains(t, n.aenvRepo(t, "ls"), "deleted-task")
+	for name, want := range map[string]bool{"task": false, "task:r5": true, "other-task": true, "host:5000/a b": false} {
+		has, err := n.HasTemplate(ctx, name)
+		require.NoError(t, err)
+		require.Equal(t, want, has, name)
+	}
+}
+
+func TestBuildWithPythonSDK(t *testing.T) {
+	skipBuildInLab(t)
+	require.Regexp(t, `\d+ passed in`, sharedNode(t).python(t, "-m", "pytest", "-q", "test_template.py"))
 }
 
 func TestBuildFromSnapshotWithFailingStart(t *testing.T) {

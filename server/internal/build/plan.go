@@ -179,6 +179,10 @@ func title(step api.Step) string {
 	switch step.Type {
 	case api.StepRun:
 		args = args[:1]
+	case api.StepExec:
+		if step.Type = api.StepRun; len(args) == 3 && args[0] == "/bin/sh" && args[1] == "-c" {
+			args = args[2:]
+		}
 	case api.StepCopy:
 		args = args[:2]
 	case api.StepEnv, api.StepArg:
