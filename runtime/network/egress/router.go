@@ -1,52 +1,186 @@
 // Package egress gives guests a guarded way out: NAT, DNS and rules for each sandbox.
+//
+// A packet leaves the guest by the tap, is judged and translated in the sandbox's
+// own namespace, crosses a veth pair, and is translated again by the host. All of
+// that is the kernel's work, and goes on without the node. Only DNS needs the node.
 package egress
 
 import (
+	"context"
+	"errors"
+	"fmt"
 	"log/slog"
+	"net"
+	"slices"
+	"sync"
+	"time"
 
 	"aenv/runtime/network"
 )
 
-// Router makes the links of one node. Its methods may run concurrently.
-type Router struct{ pool *network.Pool }
+const (
+	// repairPeriod is the longest that the host's tables stay away when something removes them.
+	repairPeriod = time.Second
+	// tidyPeriod paces the chores whose cost grows with the host's firewall and flows.
+	tidyPeriod = 30 * time.Second
+)
 
-// Open prepares the host and starts to keep ready links in stock.
-func Open(options Options, ready int, _ *slog.Logger) (*Router, error) {
-	if err := options.Check(); err != nil {
+// Router makes the links of one node, in the process's own network namespace.
+// Its methods may run concurrently.
+type Router struct {
+	guards *guards
+	// host is nil if the node is offline.
+	host      *host
+	upstreams *upstreams
+	log       *slog.Logger
+	pool      *pool
+	stop      context.CancelFunc
+	chores    sync.WaitGroup
+
+	mu sync.Mutex
+	// ended holds the uplinks of closed links until the kernel has removed them.
+	ended []uplink
+}
+
+// Open prepares the host, and starts to keep ready links in stock.
+func Open(options Options, ready int, log *slog.Logger) (*Router, error) {
+	g, err := options.compile()
+	if err != nil {
 		return nil, err
 	}
-	return &Router{network.NewPool(ready)}, nil
+	ctx, stop := context.WithCancel(context.Background())
+	r := &Router{guards: g, log: log, stop: stop, upstreams: newUpstreams(g.resolvers)}
+	r.pool = newPool(ready, r.newLink)
+	if !options.Offline {
+		if r.host, err = openHost(log); err == nil {
+			err = r.pool.addOne() // which shows that the kernel has all that a link needs
+		}
+		if err != nil {
+			_ = r.Close()
+			return nil, fmt.Errorf("cannot give sandboxes a way out, which takes root, a writable /proc/sys, veth, and nftables with NAT "+
+				"(network.offline = true does without): %w", err)
+		}
+		r.warnOfPortlessEntries(options.Open)
+		r.chores.Go(func() { r.maintain(ctx) })
+	}
+	r.chores.Go(func() { r.pool.refill(ctx) })
+	return r, nil
 }
 
-// Get returns an unused link on which the rules hold.
+func (r *Router) warnOfPortlessEntries(open []string) {
+	own, _ := net.InterfaceAddrs()
+	for _, entry := range open {
+		s, _ := parseService(entry)
+		named := func(a net.Addr) bool {
+			block, ok := a.(*net.IPNet)
+			return ok && block.IP.Equal(s.prefix.Addr().AsSlice())
+		}
+		if s.first == 0 && s.prefix.IsSingleIP() && slices.ContainsFunc(own, named) {
+			r.log.Warn("network.open names an address of this node, which stays closed unless the entry has a port", "entry", entry)
+		}
+	}
+}
+
+// Get returns an unused link on which the rules hold. The caller closes it.
 func (r *Router) Get(rules Rules) (*Link, error) {
-	ns, err := r.pool.Get()
-	return &Link{ns, rules}, err
+	p, err := rules.compile()
+	if err != nil {
+		return nil, err
+	}
+	l, err := r.pool.get()
+	if err != nil {
+		return nil, err
+	}
+	l.mu.Lock()
+	l.recall(rules.Resolved)
+	err = l.enforce(rules, p)
+	l.mu.Unlock()
+	if err != nil {
+		_ = l.Close()
+		return nil, err
+	}
+	return l, nil
 }
 
-// Adopt takes over the link of a VMM that an earlier process left alive.
+func (r *Router) newLink() (*Link, error) {
+	ns, err := network.New()
+	if err != nil {
+		return nil, err
+	}
+	return r.link(ns, uplink{}, Rules{})
+}
+
+// Adopt takes over the link of a VMM that an earlier process left alive. The rules
+// and this router's options replace that process's in one step, and the flows that
+// they allow go on.
 func (r *Router) Adopt(vmmPID int, rules Rules) (*Link, error) {
 	ns, err := network.Of(vmmPID)
-	return &Link{ns, rules}, err
+	if err != nil {
+		return nil, err
+	}
+	u, err := findUplink(ns, r.host != nil)
+	if err != nil {
+		ns.Close()
+		return nil, fmt.Errorf("find the uplink of process %d: %w", vmmPID, err)
+	}
+	return r.link(ns, u, rules)
 }
 
-// Close releases the links that nobody has taken.
-func (r *Router) Close() error { r.pool.Close(); return nil }
-
-// Link is the network of one run of one VM.
-type Link struct {
-	ns    *network.Namespace
-	rules Rules
+func (r *Router) maintain(ctx context.Context) {
+	repair, tidy := time.NewTicker(repairPeriod), time.NewTicker(tidyPeriod)
+	defer repair.Stop()
+	defer tidy.Stop()
+	for first := true; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-repair.C:
+			r.host.repair()
+			r.upstreams.reload()
+		case <-tidy.C:
+			r.upstreams.preferred.Store(0) // the first may be back
+			r.host.passFirewalls()
+			// The first time is for the sandboxes of a node that crashed.
+			if r.dropRemoved() || first {
+				r.host.forgetFlows()
+			}
+			first = false
+		}
+	}
 }
 
-// Namespace is where the VMM runs. The link closes it.
-func (l *Link) Namespace() *network.Namespace { return l.ns }
+// dropRemoved reports whether any uplink has gone since the last call.
+func (r *Router) dropRemoved() bool {
+	ended := r.takeEnded()
+	left := slices.DeleteFunc(ended, func(u uplink) bool { return !u.exists() })
+	r.end(left...)
+	return len(left) < len(ended)
+}
 
-// SetRules replaces the rules.
-func (l *Link) SetRules(rules Rules) error { l.rules = rules; return rules.Check() }
+func (r *Router) end(uplinks ...uplink) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.ended = append(r.ended, uplinks...)
+}
 
-// Rules returns the rules in force, for the next link of the same guest or of a fork.
-func (l *Link) Rules() Rules { return l.rules }
+func (r *Router) takeEnded() (ended []uplink) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	ended, r.ended = r.ended, nil
+	return ended
+}
 
-// Close ends the link.
-func (l *Link) Close() error { return l.ns.Close() }
+// Close releases the links that nobody has taken. A link that is still open keeps
+// its rules and its way out. With no such link and no other node, the host is left
+// as it was found.
+func (r *Router) Close() error {
+	r.stop()
+	r.chores.Wait()
+	r.pool.drain()
+	if r.host == nil {
+		return nil
+	}
+	err := removeUplinks(r.takeEnded())
+	r.host.forgetFlows()
+	return errors.Join(err, r.host.close())
+}

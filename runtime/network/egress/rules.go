@@ -13,6 +13,9 @@ import (
 // MaxRules is the most entries that Allow, and Deny, may have.
 const MaxRules = 4096
 
+// maxNameLength counts the final dot.
+const maxNameLength = 254
+
 // AllTraffic in Deny takes a sandbox off the internet.
 const AllTraffic = "0.0.0.0/0"
 
@@ -60,7 +63,7 @@ func (r Rules) compile() (policy, error) {
 	for _, entry := range r.Allow {
 		if prefix, ok := parsePrefix(entry); ok {
 			allow = append(allow, prefix)
-		} else if name := dns.CanonicalName(entry); len(name) <= 254 && domainPattern.MatchString(name) {
+		} else if name := dns.CanonicalName(entry); len(name) <= maxNameLength && domainPattern.MatchString(name) {
 			p.domains[name] = true
 		} else {
 			return policy{}, fmt.Errorf("allowOut: %.300q is not an IP address, a CIDR block, or a domain such as example.com or *.example.com (in ASCII, without scheme, port or path)", entry)

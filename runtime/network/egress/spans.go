@@ -3,6 +3,7 @@ package egress
 import (
 	"cmp"
 	"encoding/binary"
+	"net"
 	"net/netip"
 	"slices"
 )
@@ -79,4 +80,12 @@ func mustPrefixes(texts ...string) (prefixes []netip.Prefix) {
 		prefixes = append(prefixes, netip.MustParsePrefix(text))
 	}
 	return prefixes
+}
+
+// addressOf returns an IPv4 address, or 0.0.0.0 for anything else.
+func addressOf(ip net.IP) netip.Addr {
+	if a, ok := netip.AddrFromSlice(ip.To4()); ok {
+		return a
+	}
+	return netip.IPv4Unspecified()
 }
