@@ -87,11 +87,10 @@ func TestOpenedRanges(t *testing.T) {
 }
 
 // otherFirewall makes a table such as Docker's, until the test ends.
-func otherFirewall(t *testing.T, write func(*firewall, *nftables.Table)) *nftables.Table {
+func otherFirewall(t *testing.T, write func(*firewall, *nftables.Table)) {
 	table := &nftables.Table{Family: nftables.TableFamilyIPv4, Name: "filter"}
 	check(withFirewall(func(f *firewall) error { f.AddTable(table); write(f, table); return f.commit() }))
 	t.Cleanup(func() { check(withFirewall(func(f *firewall) error { f.DelTable(table); return f.commit() })) })
-	return table
 }
 
 func TestAPublishedPortIsTheNodes(t *testing.T) {

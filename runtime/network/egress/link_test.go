@@ -105,7 +105,7 @@ func TestTheMostRules(t *testing.T) {
 func TestAChangeIsAtomic(t *testing.T) {
 	either := []Rules{{Deny: noInternet, Allow: []string{siteA}}, {Deny: []string{siteB}}}
 	g := open(t, Options{}).guest(t, either[0])
-	allowed, forbidden := g.connect("tcp4", siteA+echoPort), listenUDP(t, internet, siteB+":0")
+	allowed, forbidden := g.connect(siteA), listenUDP(t, internet, siteB+":0")
 	sender, done := listenUDP(t, g.ns, ":0"), make(chan error)
 	go func() {
 		var err error
@@ -132,7 +132,7 @@ func TestAChangeIsAtomic(t *testing.T) {
 
 func TestAChangeCutsFlows(t *testing.T) {
 	g := open(t, Options{}).guest(t, Rules{})
-	kept, waiting := g.connect("tcp4", siteA+echoPort), g.connect("tcp4", siteB+echoPort)
+	kept, waiting := g.connect(siteA), g.connect(siteB)
 	client, server := listenUDP(t, g.ns, ":0"), listenUDP(t, internet, siteB+":0")
 	send(client, server.LocalAddr().String(), "out")
 	outside := requireNext(t, server, "out").String()
@@ -154,7 +154,7 @@ func TestResume(t *testing.T) {
 	r := open(t, Options{})
 	g := r.guest(t, Rules{Deny: noInternet, Allow: []string{"*.site.test", "b.test"}})
 	require.Equal(t, siteA, g.lookUp(siteA+".site.test"))
-	old := g.connect("tcp4", siteA+echoPort)
+	old := g.connect(siteA)
 
 	var stored Rules
 	require.NoError(t, json.Unmarshal(must(json.Marshal(g.link.Rules())), &stored))
@@ -176,7 +176,7 @@ func TestConnectionsAreBounded(t *testing.T) {
 	g, other := r.guest(t, Rules{}), r.guest(t, Rules{})
 	var held []net.Conn
 	for range 8 {
-		held = append(held, g.connect("tcp4", siteA+echoPort))
+		held = append(held, g.connect(siteA))
 	}
 	g.isRefused(siteA)
 	other.reaches(siteA)

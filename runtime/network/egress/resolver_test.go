@@ -78,7 +78,7 @@ func TestDomainRules(t *testing.T) {
 	g.isRefused(siteB)
 	other.isRefused(siteA)
 
-	kept, cut := g.connect("tcp4", siteA+echoPort), g.connect("tcp4", siteC+echoPort)
+	kept, cut := g.connect(siteA), g.connect(siteC)
 	g.set(Rules{Deny: noInternet, Allow: []string{"a.test"}})
 	_, err := echo(kept)
 	require.NoError(t, err)
@@ -92,7 +92,7 @@ func TestAnAnswerFromBeforeTheRulesCounts(t *testing.T) {
 	require.Equal(t, siteA, g.lookUp("a.test"))
 	require.Equal(t, siteB, g.lookUp("b.test"))
 	require.Empty(t, g.link.Rules().Resolved)
-	conn := g.connect("tcp4", siteA+echoPort)
+	conn := g.connect(siteA)
 	g.set(Rules{Deny: noInternet, Allow: []string{"a.test"}})
 	_, err := echo(conn)
 	require.NoError(t, err)
@@ -103,7 +103,7 @@ func TestAnAnswerFromBeforeTheRulesCounts(t *testing.T) {
 func TestAnswersAreBounded(t *testing.T) {
 	g := open(t, Options{}).guest(t, Rules{Deny: noInternet, Allow: []string{"*.test"}})
 	g.lookUp("a.test")
-	conn := g.connect("tcp4", siteA+echoPort)
+	conn := g.connect(siteA)
 
 	label := strings.Repeat("x", 61) + "."
 	for round, name := range []string{label + label + label + label + "test.", label + label[1:] + "test."} {

@@ -84,8 +84,8 @@ func TestNodesStartAndStopTogether(t *testing.T) {
 func TestAClosedLinkLeavesNothing(t *testing.T) {
 	r := open(t, Options{})
 	g, other := r.guest(t, Rules{}), r.guest(t, Rules{})
-	g.connect("tcp4", siteA+echoPort)
-	other.connect("tcp4", siteA+echoPort)
+	g.connect(siteA)
+	other.connect(siteA)
 	require.Equal(t, 1, hostFlows(g.link.uplink.slot))
 
 	g.unplug()
@@ -122,7 +122,7 @@ func TestAdoption(t *testing.T) {
 	r := open(t, Options{Open: []string{"10.1.0.0/16"}})
 	g := r.guest(t, rules)
 	g.lookUp("a.test")
-	kept, opened := g.connect("tcp4", siteA+echoPort), g.connect("tcp4", "10.1.0.1"+echoPort)
+	kept, opened := g.connect(siteA), g.connect("10.1.0.1")
 
 	pid := g.crash(r)
 	g.reaches(siteA, "10.1.0.1")
@@ -177,7 +177,7 @@ func TestAForwardPolicyOfDrop(t *testing.T) {
 	g.reaches(siteA)
 	_, err := dialFrom(g.ns, "tcp4", siteB+echoPort, silence)
 	require.ErrorContains(t, err, "timeout", "the firewall's own rules hold")
-	open(t, Options{}).close()
+	require.NoError(t, open(t, Options{}).close())
 	require.Contains(t, hostState(t), "filter FORWARD 3")
 
 	require.NoError(t, g.link.Close())

@@ -51,8 +51,11 @@ type policy struct {
 // it in order to have DNS.
 var e2bResolver = netip.MustParseAddr("8.8.8.8")
 
-// A last label of digits alone would be a mistyped address.
-var domainPattern = regexp.MustCompile(`^(\*|(\*\.)?([a-z0-9_-]{1,63}\.)*[a-z][a-z0-9_-]{0,62})\.$`)
+var (
+	domainPattern = regexp.MustCompile(`^(\*\.|[a-z0-9_-]{1,63}\.)([a-z0-9_-]{1,63}\.)*$`)
+	// numeric finds a last label of digits alone, which is a mistyped address.
+	numeric = regexp.MustCompile(`(^|\.)[0-9]+\.$`)
+)
 
 func (r Rules) compile() (policy, error) {
 	if n := max(len(r.Allow), len(r.Deny)); n > MaxRules {
@@ -63,7 +66,7 @@ func (r Rules) compile() (policy, error) {
 	for _, entry := range r.Allow {
 		if prefix, ok := parsePrefix(entry); ok {
 			allow = append(allow, prefix)
-		} else if name := dns.CanonicalName(entry); len(name) <= maxNameLength && domainPattern.MatchString(name) {
+		} else if name := dns.CanonicalName(entry); len(name) <= maxNameLength && domainPattern.MatchString(name) && !numeric.MatchString(name) {
 			p.domains[name] = true
 		} else {
 			return policy{}, fmt.Errorf("allowOut: %.300q is not an IP address, a CIDR block, or a domain such as example.com or *.example.com (in ASCII, without scheme, port or path)", entry)

@@ -328,10 +328,10 @@ func try(ns *network.Namespace, kind, target string) (string, error) {
 	return echo(conn)
 }
 
-// connect returns a connection that has carried data both ways.
-func (g *guest) connect(kind, target string) net.Conn {
+// connect returns a TCP connection that has carried data both ways.
+func (g *guest) connect(target string) net.Conn {
 	g.t.Helper()
-	conn, err := dialFrom(g.ns, kind, target, patience)
+	conn, err := dialFrom(g.ns, "tcp4", target+echoPort, patience)
 	require.NoError(g.t, err)
 	g.t.Cleanup(func() { conn.Close() })
 	_, err = echo(conn)
