@@ -17,7 +17,8 @@ import (
 // Options are the inputs of Prepare.
 type Options struct {
 	// Kernel is an unpacked kernel package, or a single vmlinux or bzImage
-	// with the virtio drivers and ext4 built in.
+	// with the virtio drivers and ext4 built in. A static BusyBox named
+	// "busybox", in the package or beside the file, serves images without a shell.
 	Kernel string
 	// Guest is the static aenv-guest binary, which becomes /init.
 	Guest string
@@ -81,7 +82,11 @@ func install(kernel, path string) error {
 			return err
 		}
 	}
-	if rec.Modules, err = dir.put(modulesPrefix, moduleEntries(modules)); err != nil {
+	entries, err := appendBusyBox(moduleEntries(modules), kernel, isTree)
+	if err != nil {
+		return err
+	}
+	if rec.Modules, err = dir.put(modulesPrefix, entries); err != nil {
 		return err
 	}
 	return dir.writeRecord(rec)
@@ -109,7 +114,7 @@ func installImage(dir directory, path string) (record, error) {
 // binary. It writes only if one of them has changed. The error is an
 // fs.ErrNotExist if no kernel is installed.
 func Load(dir, guest string) (Files, error) {
-	init, err := readGuest(guest)
+	init, err := readStatic(guest)
 	if err != nil {
 		// Not wrapped: a missing guest must not pass for a missing kernel.
 		return Files{}, errors.New("guest daemon " + guest + ": " + err.Error())

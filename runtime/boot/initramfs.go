@@ -59,8 +59,8 @@ func initramfs(modules, init []byte) []byte {
 	)
 }
 
-// readGuest reads a program that can run in an initramfs without libraries.
-func readGuest(path string) ([]byte, error) {
+// readStatic reads a program that can run in an initramfs without libraries.
+func readStatic(path string) ([]byte, error) {
 	data, err := readFile(path)
 	if err != nil {
 		return nil, err
@@ -70,7 +70,7 @@ func readGuest(path string) ([]byte, error) {
 		return nil, fmt.Errorf("not a Linux program: %w", err)
 	}
 	if slices.ContainsFunc(file.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
-		return nil, errors.New("dynamically linked; build it with CGO_ENABLED=0")
+		return nil, errors.New("dynamically linked, but a guest needs a static program (for Go, CGO_ENABLED=0)")
 	}
 	return data, nil
 }

@@ -54,7 +54,7 @@ func TestInitReplacesTheToken(t *testing.T) {
 	require.NoError(t, s.client.Init(t.Context(), guest.Init{AccessToken: "new"}))
 	for _, wrong := range []string{token, ""} {
 		_, err := s.client.Run(t.Context(), guest.Command{Script: "true", Token: wrong})
-		require.ErrorContains(t, err, "unauthenticated")
+		require.ErrorContains(t, err, "X-Access-Token is missing or wrong")
 		require.Equal(t, "unauthenticated", s.try("filesystem.Filesystem/Stat", object{}, "X-Access-Token", wrong)["code"])
 		for _, target := range []string{"/envs", "/files?path=/etc/passwd"} {
 			status, _ := s.rest("GET", target, nil, "X-Access-Token", wrong)
@@ -152,11 +152,13 @@ func TestClientRefusesMalformedAnswers(t *testing.T) {
 			return ours, nil
 		})
 	}
+	const started = "\x00\x00\x00\x00\x16" + `{"event":{"start":{}}}`
 	for body, want := range map[string]string{
-		"\x00\xff\xff\xff\xff":   "exceeds the limit",
-		"\x02\x00\x00\x00\x02{}": "ended before the command",
-		"\x00\x00\x00\x00\x02{}": "EOF",
-		"\x00\x00\x00\x00\x01{":  "decode frame",
+		"\x00\xff\xff\xff\xff":             "exceeds the limit",
+		started + "\x02\x00\x00\x00\x02{}": "ended before the command",
+		started + "\x00\x00\x00\x00\x02{}": "EOF",
+		"\x00\x00\x00\x00\x02{}":           "start event",
+		"\x00\x00\x00\x00\x01{":            "decode frame",
 	} {
 		_, err := answering("HTTP/1.1 200 OK\r\n\r\n"+body).Run(t.Context(), guest.Command{})
 		require.ErrorContains(t, err, want)

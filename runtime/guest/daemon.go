@@ -30,6 +30,8 @@ var (
 	ErrNotFound = errors.New("not found")
 	// ErrUnknownUser is a user or group that the guest lacks.
 	ErrUnknownUser = errors.New("unknown user")
+	// ErrNoProgram is a command whose program, or its interpreter, is missing.
+	ErrNoProgram = errors.New("no such program")
 )
 
 // Daemon is a client of a guest's Port. Its methods may run concurrently, are
@@ -144,6 +146,8 @@ func (f *failure) Is(target error) bool {
 		return code == "not_found" || code == "404" && !strings.HasPrefix(f.Message, "no such route")
 	case ErrUnknownUser:
 		return (code == "unauthenticated" || code == "401") && strings.HasPrefix(f.Message, "invalid username")
+	case ErrNoProgram:
+		return code == "invalid_argument" && strings.HasPrefix(f.Message, ErrNoProgram.Error())
 	case errExists:
 		return code == "already_exists"
 	}

@@ -22,6 +22,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"aenv/runtime/guest"
+	"aenv/runtime/guest/internal/control"
 	"aenv/runtime/guest/internal/daemon"
 )
 
@@ -54,6 +55,12 @@ func (r *recorder) Sync() error {
 	defer r.mu.Unlock()
 	r.syncs++
 	return r.fail
+}
+
+func (*recorder) Mount([]control.Drive) error { return nil }
+
+func (*recorder) Metrics() (control.Metrics, error) {
+	return control.Metrics{CPUBusy: 1, CPUTotal: 2, CPUs: 3, MemUsed: 4, MemTotal: 5, MemCache: 6, DiskUsed: 7, DiskTotal: 8 << 40}, nil
 }
 
 // sandbox is a daemon on loopback, with accounts of its own.

@@ -96,7 +96,7 @@ func (d *Daemon) follow(ctx context.Context, method, user string, timeout time.D
 		return nil, err
 	}
 	frame := append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(body))), body...)
-	header := http.Header{"Content-Type": {"application/connect+json"}, "Connect-Protocol-Version": {"1"}}
+	header := http.Header{"Content-Type": {"application/connect+json"}, "Connect-Protocol-Version": {"1"}, "Aenv-Lossless": {"true"}}
 	if timeout > 0 {
 		ms := min(timeout.Milliseconds()+1, 9_999_999_999) // the header has ten digits
 		header.Set("Connect-Timeout-Ms", strconv.FormatInt(ms, 10))
@@ -120,7 +120,7 @@ func (d *Daemon) follow(ctx context.Context, method, user string, timeout time.D
 
 // Wait copies output until the process ends; a nil writer drops its share. An
 // exit code other than zero is no error, and a Timeout is context.DeadlineExceeded.
-// A writer that blocks holds the process up, and after 30 s fails the call.
+// A writer that blocks holds the process up, and nothing is lost.
 func (p *Process) Wait(stdout, stderr io.Writer) (Exit, error) {
 	defer p.Close()
 	var exit *Exit

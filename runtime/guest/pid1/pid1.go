@@ -8,17 +8,26 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"path/filepath"
 
 	"aenv/runtime/guest"
 	"aenv/runtime/guest/internal/daemon"
 	"aenv/runtime/guest/internal/machine"
+	"aenv/runtime/guest/internal/sudo"
 	"aenv/runtime/network/addr"
 )
 
 // Main sets the machine up and serves the daemon. It never returns: a fatal
 // error goes to the console and reboots the guest, which ends its VMM.
+// Under the name sudo, the program stands in for that instead.
 func Main() {
 	log.SetFlags(0)
+	if len(os.Args) > 0 && filepath.Base(os.Args[0]) == "sudo" {
+		if err := sudo.Run(os.Args[1:]); err != nil {
+			log.Fatal("sudo: ", err)
+		}
+		os.Exit(0)
+	}
 	log.SetPrefix("aenv-guest: ")
 	if os.Getpid() != 1 {
 		log.Fatalf("this is the init of a guest (daemon version %s), and runs only as PID 1", guest.Version)
@@ -40,7 +49,7 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	d := daemon.New(daemon.Config{Machine: m, Host: netip.MustParseAddr(addr.GatewayIP), Etc: "/etc"})
+	d := daemon.New(daemon.Config{Machine: m, Host: netip.MustParseAddr(addr.GatewayIP), Etc: "/etc", Tools: m.Tools})
 	return d.Serve(api, control)
 }
 

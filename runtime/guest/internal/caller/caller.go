@@ -20,6 +20,7 @@ import (
 // Defaults are the sandbox's settings. Once in use they are never modified.
 type Defaults struct {
 	Etc           string // the directory of passwd and group
+	Tools         string // a directory for the end of every PATH, if any
 	Env           map[string]string
 	User, WorkDir string
 }
@@ -29,6 +30,7 @@ type Request struct {
 	Defaults  *Defaults
 	Username  string        // empty for the default user
 	Keepalive time.Duration // how long a stream may stay silent
+	Lossless  bool          // a command waits for this client however long it takes no output
 }
 
 type key struct{}

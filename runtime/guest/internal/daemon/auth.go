@@ -6,7 +6,9 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
+	"net/netip"
 	"strconv"
 	"strings"
 	"time"
@@ -17,8 +19,8 @@ import (
 const defaultKeepalive = 90 * time.Second
 
 // authenticate checks a request's token or signature, and says who sent it.
-func (run *run) authenticate(r *http.Request) (caller.Request, error) {
-	sender := caller.Request{Defaults: &run.defaults, Keepalive: defaultKeepalive}
+func (run *run) authenticate(r *http.Request, host netip.Addr) (caller.Request, error) {
+	sender := caller.Request{Defaults: &run.defaults, Keepalive: defaultKeepalive, Lossless: r.Header.Get("Aenv-Lossless") != ""}
 	if seconds, err := strconv.ParseUint(r.Header.Get("Keepalive-Ping-Interval"), 10, 31); err == nil && seconds > 0 {
 		sender.Keepalive = time.Duration(seconds) * time.Second
 	}
@@ -28,6 +30,8 @@ func (run *run) authenticate(r *http.Request) (caller.Request, error) {
 	}
 	switch token := r.Header.Get("X-Access-Token"); {
 	case run.token == "" || equal(token, run.token):
+	case token == "" && r.URL.Path == "/envs" && fromInside(r, host):
+		// Code interpreters ask for the variables that any command is given.
 	case isFiles && token == "":
 		// The signature covers the query's user, so no header may name another.
 		return sender, run.checkSignature(r)
@@ -39,6 +43,14 @@ func (run *run) authenticate(r *http.Request) (caller.Request, error) {
 		sender.Username, err = basicUser(r.Header.Get("Authorization"))
 	}
 	return sender, err
+}
+
+// fromInside tells whether a program of the guest asked for localhost. Checking
+// the name keeps out a web page whose domain has been pointed there.
+func fromInside(r *http.Request, host netip.Addr) bool {
+	peer, _ := netip.ParseAddrPort(r.RemoteAddr)
+	name, _, _ := net.SplitHostPort(r.Host)
+	return peer.Addr().IsLoopback() && peer.Addr() != host && (name == "localhost" || net.ParseIP(name).IsLoopback())
 }
 
 // basicUser takes everything before the last colon, since USER:GROUP holds one.

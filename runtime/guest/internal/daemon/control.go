@@ -39,12 +39,24 @@ func (d *Daemon) answer(conn net.Conn) {
 		switch {
 		case req.Op == control.OpInit:
 			err = d.init(conn, req)
-		case req.Op != control.OpFlush:
-			err = fmt.Errorf("unknown control operation %d", req.Op)
 		case d.run.Load() == nil:
 			err = errors.New("the sandbox has not been initialized")
-		default:
+		case req.Op == control.OpFlush:
 			err = d.config.Machine.Sync()
+		case req.Op == control.OpMetrics:
+			var m control.Metrics
+			if m, err = d.config.Machine.Metrics(); err == nil {
+				_ = control.WriteMetrics(conn, m) // the next read fails too
+				continue
+			}
+		case req.Op == control.OpDial:
+			var server *net.TCPConn
+			if server, err = d.dialLoopback(req.Port); err == nil {
+				splice(conn.(*net.TCPConn), server)
+				return
+			}
+		default:
+			err = fmt.Errorf("unknown control operation %d", req.Op)
 		}
 		if control.WriteReply(conn, err) != nil {
 			return
@@ -65,7 +77,10 @@ func (d *Daemon) init(conn net.Conn, req *control.Request) error {
 	if err := d.config.Machine.Renew(req.Time, [control.EntropySize]byte(req.Entropy)); err != nil {
 		return err
 	}
-	next := &run{token: req.Token, defaults: caller.Defaults{Etc: d.config.Etc, Env: req.Env, User: req.User, WorkDir: req.WorkDir}}
+	if err := d.config.Machine.Mount(req.Drives); err != nil {
+		return err
+	}
+	next := &run{token: req.Token, defaults: caller.Defaults{Etc: d.config.Etc, Tools: d.config.Tools, Env: req.Env, User: req.User, WorkDir: req.WorkDir}}
 	if old := d.run.Load(); old != nil {
 		next.defaults.User = cmp.Or(req.User, old.defaults.User)
 		next.defaults.WorkDir = cmp.Or(req.WorkDir, old.defaults.WorkDir)

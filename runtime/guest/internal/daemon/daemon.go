@@ -33,6 +33,8 @@ const (
 type Machine interface {
 	Renew(now time.Time, entropy [control.EntropySize]byte) error
 	Sync() error
+	Mount([]control.Drive) error
+	Metrics() (control.Metrics, error)
 }
 
 // Config is a daemon's surroundings.
@@ -40,6 +42,7 @@ type Config struct {
 	Machine Machine
 	Host    netip.Addr    // the only address that may use the control port
 	Etc     string        // the directory of passwd and group
+	Tools   string        // a directory for the end of every PATH, if any
 	Stall   time.Duration // how long a command waits for a client that takes no output; 0 means 30 s
 }
 
@@ -48,6 +51,7 @@ type Daemon struct {
 	config    Config
 	processes http.Handler
 	files     http.Handler
+	ports     []int // its own
 
 	initMu   sync.Mutex
 	run      atomic.Pointer[run] // nil until the first Init
@@ -77,6 +81,7 @@ func New(config Config) *Daemon {
 // Serve serves until a listener is closed, and then closes both and their
 // connections. It sets no timeouts: streams last as long as their commands.
 func (d *Daemon) Serve(api, control net.Listener) error {
+	d.ports = []int{api.Addr().(*net.TCPAddr).Port, control.Addr().(*net.TCPAddr).Port}
 	server := &http.Server{Handler: d, ConnState: func(conn net.Conn, state http.ConnState) {
 		switch state {
 		case http.StateNew:
@@ -108,7 +113,7 @@ func (d *Daemon) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		refuse(w, r, http.StatusServiceUnavailable, connect.CodeUnavailable, errors.New("the sandbox has not been initialized"))
 		return
 	}
-	sender, err := run.authenticate(r)
+	sender, err := run.authenticate(r, d.config.Host)
 	if err != nil {
 		refuse(w, r, http.StatusUnauthorized, connect.CodeUnauthenticated, err)
 		return
@@ -123,6 +128,14 @@ func (d *Daemon) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		files.Download(w, r)
 	case route == "POST /files":
 		files.Upload(w, r)
+	case route == "GET /aenv/tree":
+		files.DownloadTree(w, r)
+	case route == "POST /aenv/tree":
+		files.UploadTree(w, r)
+	case route == "POST /aenv/copy":
+		files.Copy(w, r)
+	case route == "POST /aenv/users":
+		files.AddUser(w, r)
 	case route == "GET /envs":
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(run.defaults.Env)

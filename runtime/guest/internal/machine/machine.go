@@ -12,23 +12,33 @@ import (
 	"golang.org/x/sys/unix"
 
 	"aenv/runtime/guest/internal/control"
+	"aenv/runtime/guest/internal/tools"
 )
 
 // Machine is the booted guest.
 type Machine struct {
-	random int // /dev/urandom, kept open so that Renew looks up no path
+	random int             // /dev/urandom, kept open so that Renew looks up no path
+	drives []control.Drive // those mounted
+	// Tools is a directory of stand-ins that belongs in every PATH, or is empty.
+	Tools string
 }
 
 // Boot mounts the root disk, enters it and brings up the network. Only PID 1
 // of a new guest may call it.
 func Boot() (*Machine, error) {
+	standIns, err := openStandIns()
+	if err != nil {
+		return nil, err
+	}
+	defer standIns.Close()
 	for _, step := range []func() error{protectSelf, enterRoot, mountSystem, setUpNetwork} {
 		if err := step(); err != nil {
 			return nil, err
 		}
 	}
 	// A guest with a full disk or an odd /etc must still come up.
-	for _, err := range []error{unix.Sethostname([]byte(hostname)), writeEtc("/etc"), tuneKernel()} {
+	inPath, err := offerStandIns(standIns)
+	for _, err := range []error{err, unix.Sethostname([]byte(hostname)), writeEtc("/etc"), tuneKernel()} {
 		if err != nil {
 			log.Print(err)
 		}
@@ -37,7 +47,11 @@ func Boot() (*Machine, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open /dev/urandom: %w", err)
 	}
-	return &Machine{random: random}, nil
+	m := &Machine{random: random}
+	if inPath {
+		m.Tools = tools.Dir
+	}
+	return m, nil
 }
 
 // Renew sets the wall clock, and makes all further kernel randomness depend on

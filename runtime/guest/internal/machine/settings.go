@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"aenv/runtime/guest/internal/process"
+	"aenv/runtime/network/addr"
 )
 
 const hostname = "sandbox"
@@ -24,12 +25,13 @@ func tuneKernel() error {
 // writeEtc adds what a container runtime would have supplied to an image.
 func writeEtc(etc string) error {
 	hosts, err := os.ReadFile(filepath.Join(etc, "hosts"))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+	if err == nil || errors.Is(err, fs.ErrNotExist) {
+		err = install(filepath.Join(etc, "hosts"), completeHosts(string(hosts)))
 	}
 	return errors.Join(
-		install(filepath.Join(etc, "hosts"), completeHosts(string(hosts))),
+		err,
 		install(filepath.Join(etc, "hostname"), hostname+"\n"),
+		install(filepath.Join(etc, "resolv.conf"), "nameserver "+addr.GatewayIP+"\n"),
 		install(filepath.Join(etc, "profile.d", "00-aenv-path.sh"), process.ProfileScript),
 	)
 }

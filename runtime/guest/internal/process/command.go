@@ -5,26 +5,26 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"path/filepath"
 	"strings"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
 	pb "aenv/runtime/guest/internal/api/processpb"
 	"aenv/runtime/guest/internal/caller"
+	"aenv/runtime/guest/internal/tools"
 )
 
-const (
-	defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-	// savedPath carries a chosen PATH past /etc/profile, which resets it.
-	savedPath = "AENV_PATH"
-)
+// savedPath carries a chosen PATH past /etc/profile, which resets it.
+const savedPath = "AENV_PATH"
+
+// errNoProgram starts the message by which clients know a missing program.
+var errNoProgram = errors.New("no such program")
 
 // ProfileScript belongs first in /etc/profile.d. It restores the PATH that a
-// command was given, before other scripts add to it.
+// command was given, before other scripts add to it. It also loads ~/.bashrc,
+// as E2B does, for a user who has no profile to do that.
 const ProfileScript = `# Written by aenv: /etc/profile has just reset the sandbox's PATH.
 if [ -n "${` + savedPath + `-}" ]; then export PATH="$` + savedPath + `"; fi
+if [ ! -e ~/.profile ] && [ ! -e ~/.bash_profile ] && [ -n "${BASH-}" ] && [ -r ~/.bashrc ]; then . ~/.bashrc; fi
 `
 
 // command is a request, resolved into the arguments of exec.
@@ -51,12 +51,14 @@ func resolve(c *caller.Caller, config *pb.Command) (*command, error) {
 		env = append(env, name+"="+value)
 	}
 	name := config.GetCmd()
-	if name == "/bin/bash" && !executable(name) {
-		name = "/bin/sh" // the SDKs ask every image for bash
+	if name == "/bin/bash" || name == "/bin/sh" { // the SDKs ask every image for bash
+		if name, err = tools.Shell(name, vars["PATH"]); err != nil {
+			return nil, err
+		}
 	}
-	path, err := lookPath(name, vars["PATH"])
+	path, err := tools.Find(name, vars["PATH"])
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w: %w", errNoProgram, err)
 	}
 	sys := &syscall.SysProcAttr{Setsid: true}
 	// An unprivileged daemon may not even set its own groups again.
@@ -92,28 +94,15 @@ func variables(c *caller.Caller, own map[string]string) map[string]string {
 	vars := map[string]string{"HOME": c.Home, "USER": c.Name, "LOGNAME": c.Name}
 	maps.Copy(vars, c.Defaults.Env)
 	maps.Copy(vars, own)
-	if path, ok := vars["PATH"]; ok {
+	path, chosen := vars["PATH"]
+	if !chosen {
+		path = tools.DefaultPath
+	}
+	if c.Defaults.Tools != "" {
+		path, chosen = path+":"+c.Defaults.Tools, true
+	}
+	if vars["PATH"] = path; chosen {
 		vars[savedPath] = path
-	} else {
-		vars["PATH"] = defaultPath
 	}
 	return vars
-}
-
-// lookPath searches the command's PATH; the daemon has none of its own.
-func lookPath(name, search string) (string, error) {
-	if strings.Contains(name, "/") {
-		return name, nil
-	}
-	for _, dir := range filepath.SplitList(search) {
-		if path := filepath.Join(dir, name); filepath.IsAbs(path) && executable(path) {
-			return path, nil
-		}
-	}
-	return "", fmt.Errorf("%q is not in PATH %s", name, search)
-}
-
-func executable(path string) bool {
-	var st unix.Stat_t
-	return unix.Stat(path, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFREG && st.Mode&0o111 != 0
 }

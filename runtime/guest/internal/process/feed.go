@@ -13,7 +13,7 @@ const backlog = 16
 
 // feed hands a command's output to its followers. A slow follower slows the
 // command and loses nothing; one that takes nothing for the whole stall time is
-// dropped. Output that nobody follows is discarded.
+// dropped, unless it is patient. Output that nobody follows is discarded.
 type feed struct {
 	stall time.Duration
 
@@ -25,10 +25,11 @@ type follower struct {
 	output  chan *pb.Output
 	gone    chan struct{} // closed once it has left or been dropped
 	leaving sync.Once
+	patient bool
 }
 
-func (f *feed) follow() *follower {
-	w := &follower{output: make(chan *pb.Output, backlog), gone: make(chan struct{})}
+func (f *feed) follow(patient bool) *follower {
+	w := &follower{output: make(chan *pb.Output, backlog), gone: make(chan struct{}), patient: patient}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.followers = append(slices.Clip(f.followers), w)
@@ -54,10 +55,14 @@ func (f *feed) publish(out *pb.Output) {
 			continue
 		default:
 		}
+		var stalled <-chan time.Time
+		if !w.patient {
+			stalled = time.After(f.stall)
+		}
 		select {
 		case w.output <- out:
 		case <-w.gone:
-		case <-time.After(f.stall):
+		case <-stalled:
 			f.leave(w)
 		}
 	}

@@ -49,7 +49,11 @@ func launch(c *caller.Caller, req *pb.StartRequest, stall time.Duration) (*proce
 	leader, err := children().spawn(cmd.path, cmd.argv, &cmd.attr)
 	if err != nil {
 		files.closeOurs()
-		return nil, connect.NewError(spawnCode(err), fmt.Errorf("start %s in %s as %s: %w", cmd.path, cmd.attr.Dir, c.Name, err))
+		err = fmt.Errorf("start %s in %s as %s: %w", cmd.path, cmd.attr.Dir, c.Name, err)
+		if errors.Is(err, syscall.ENOENT) {
+			err = fmt.Errorf("%w: %w", errNoProgram, err)
+		}
+		return nil, connect.NewError(spawnCode(err), err)
 	}
 	return &process{
 		child: leader, tag: req.Tag, config: req.GetProcess(), stdio: files,

@@ -38,7 +38,7 @@ func (s *Service) Start(ctx context.Context, req *pb.StartRequest, stream *event
 	if err != nil {
 		return err
 	}
-	w := p.feed.follow()
+	w := p.feed.follow(caller.From(ctx).Lossless)
 	s.table.add(p)
 	deadline, _ := ctx.Deadline()
 	go p.supervise(deadline, s.table.retire)
@@ -51,7 +51,7 @@ func (s *Service) Connect(ctx context.Context, req *pb.Target, stream *eventStre
 	if err != nil {
 		return err
 	}
-	return p.relay(ctx, p.feed.follow(), stream)
+	return p.relay(ctx, p.feed.follow(caller.From(ctx).Lossless), stream)
 }
 
 // List returns the running commands.
