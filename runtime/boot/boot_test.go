@@ -52,6 +52,19 @@ func TestModulesComeInLoadOrder(t *testing.T) {
 	}
 }
 
+func TestBusyBoxComesWithTheKernel(t *testing.T) {
+	o := options(t)
+	root, _ := tree(t, "lib")
+	for kernel, dir := range map[string]string{o.Kernel: filepath.Dir(o.Kernel), root: root} {
+		o.Kernel = kernel
+		program := object(t, ".text", dir)
+		write(t, dir+"/busybox", program)
+		require.Equal(t, program, member(t, prepare(t, o), "standins/busybox"))
+		write(t, dir+"/busybox", read(t, "/bin/bash"))
+		require.ErrorContains(t, boot.Install(o.Kernel, o.Dir), "busybox: dynamically linked")
+	}
+}
+
 func TestFailedInstallKeepsTheEarlierKernel(t *testing.T) {
 	for file, want := range map[string]string{
 		"kernel/virtio_blk.ko.gz": "virtio_blk is neither built in nor among the modules",

@@ -159,7 +159,7 @@ func TestUsers(t *testing.T) {
 	}
 	for _, user := range []string{"use", "user:ghost", "4294967295", "-1"} {
 		_, err := s.client.Run(t.Context(), guest.Command{Script: who, User: user, Token: token})
-		require.ErrorContains(t, err, "unauthenticated", user)
+		require.ErrorIs(t, err, guest.ErrUnknownUser, user)
 	}
 	require.NoError(t, os.Remove(s.etc+"/passwd"))
 	require.Equal(t, "0\n", s.run("", "id -u"), "an image without accounts")

@@ -3,7 +3,9 @@ package pid1_test
 import (
 	"context"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -25,13 +27,23 @@ func sparseFile(t *testing.T, size int64) string {
 	return path
 }
 
-func boot(t *testing.T, kernel runtime.Kernel, disk string) (runtime.VM, *guest.Client) {
+// dataDisk holds its name in sub/name.
+func dataDisk(t *testing.T, name string) string {
+	dir, disk := t.TempDir(), sparseFile(t, 8<<20)
+	require.NoError(t, os.Mkdir(dir+"/sub", 0o755))
+	require.NoError(t, os.WriteFile(dir+"/sub/name", []byte(name+"\n"), 0o644))
+	out, err := exec.Command("mke2fs", "-q", "-t", "ext4", "-d", dir, disk).CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	return disk
+}
+
+func boot(t *testing.T, kernel runtime.Kernel, disks ...string) (runtime.VM, *guest.Client) {
 	rt, err := testenv.NewRuntime(t.Context())
 	require.NoError(t, err)
 	ns, err := network.New()
 	require.NoError(t, err)
 	t.Cleanup(func() { ns.Close() })
-	spec := runtime.Spec{Dir: t.TempDir(), CPUs: 1, MemoryMiB: 256, Memory: sparseFile(t, 256<<20), Disks: []string{disk}, Net: ns}
+	spec := runtime.Spec{Dir: t.TempDir(), CPUs: 1, MemoryMiB: 256, Memory: sparseFile(t, 256<<20), Disks: disks, Net: ns}
 	vm, err := rt.Boot(t.Context(), spec, kernel)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, vm.Stop()) })
@@ -39,7 +51,9 @@ func boot(t *testing.T, kernel runtime.Kernel, disk string) (runtime.VM, *guest.
 }
 
 func TestInit(t *testing.T) {
-	_, client := boot(t, testenv.Kernel(t), testenv.RootDisk(t))
+	kernel := testenv.Kernel(t)
+	disks := []string{testenv.RootDisk(t), dataDisk(t, "one"), dataDisk(t, "two"), sparseFile(t, 1<<20)}
+	vm, client := boot(t, kernel, disks...)
 	defer client.Close()
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
@@ -61,6 +75,41 @@ func TestInit(t *testing.T) {
 		require.NotContains(t, run(t, "cat /proc/net/if_inet6").Stdout, "eth0")
 		require.NoError(t, client.Flush(ctx))
 	})
+	drives := []guest.Drive{{Disk: 2, Path: "/mnt/two", SubPath: "sub", ReadOnly: true}, {Disk: 1, Path: "/one"}, {Disk: 1, Path: "/view", SubPath: "/sub/", ReadOnly: true}}
+	t.Run("mounts drives once", func(t *testing.T) {
+		for range 2 {
+			require.NoError(t, client.Init(ctx, guest.Init{Drives: drives}))
+		}
+		result := run(t, "cat /one/sub/name /mnt/two/name /view/name; : >/mnt/two/new; : >/view/new; : >/one/new")
+		require.Equal(t, "one\ntwo\none\n", result.Stdout)
+		require.Zero(t, result.ExitCode)
+		require.Equal(t, 2, strings.Count(result.Stderr, "Read-only file system"), result.Stderr)
+		require.Equal(t, 4, strings.Count(run(t, "cat /proc/mounts").Stdout, " ext4 "))
+		for want, drive := range map[string]guest.Drive{
+			"mount disk 3 on /x: it holds no ext4": {Disk: 3, Path: "/x"},
+			"no such disk":                         {Disk: 4, Path: "/x"},
+			"no directory none":                    {Disk: 1, Path: "/x", SubPath: "none"},
+			"no directory sub/name":                {Disk: 1, Path: "/x", SubPath: "sub/name"},
+			"not a directory":                      {Disk: 1, Path: "/etc/passwd"},
+		} {
+			require.ErrorContains(t, client.Init(ctx, guest.Init{Drives: []guest.Drive{drive}}), want)
+		}
+	})
+	t.Run("measures itself", func(t *testing.T) {
+		before, err := client.Metrics(ctx)
+		require.NoError(t, err)
+		require.Zero(t, run(t, "dd if=/dev/zero of=/dev/shm/big bs=1M count=32 && dd if=/dev/zero of=/big bs=1M count=2 conv=fsync").ExitCode)
+		after, err := client.Metrics(ctx)
+		require.NoError(t, err)
+		require.EqualValues(t, 1, after.CPUs)
+		require.Greater(t, after.CPUBusy, before.CPUBusy)
+		require.GreaterOrEqual(t, after.CPUTotal, after.CPUBusy)
+		require.InDelta(t, 32<<20, after.MemUsed-before.MemUsed, 12<<20)
+		require.InDelta(t, 2<<20, after.DiskUsed-before.DiskUsed, 1<<18)
+		require.InDelta(t, 220<<20, after.MemTotal, 36<<20)
+		require.InDelta(t, 12<<20, after.DiskTotal, 4<<20)
+		run(t, ": >/dev/shm/big")
+	})
 	t.Run("reaps orphans", func(t *testing.T) {
 		require.Zero(t, run(t, `pid=$(sleep 0.1 >&- & echo $!); for ((i = 0; i < 600; i++)); do [ -e /proc/$pid ] || exit 0; sleep 0.1; done; exit 1`).ExitCode)
 	})
@@ -79,6 +128,14 @@ func TestInit(t *testing.T) {
 		result := run(t, `dd if=/dev/zero bs=150M count=1 | dd of=/dev/null bs=150M iflag=fullblock; echo ${PIPESTATUS[*]}`)
 		require.Contains(t, result.Stdout, "137", "killed")
 		require.Equal(t, "alive\n", run(t, "echo alive").Stdout)
+	})
+	t.Run("flushes enough for a boot from the disks alone", func(t *testing.T) {
+		require.Zero(t, run(t, "for i in {1..200}; do echo $i >/f$i; done; echo drive >/one/new").ExitCode)
+		require.NoError(t, client.Flush(ctx))
+		require.NoError(t, vm.Stop())
+		_, client = boot(t, kernel, disks...)
+		require.NoError(t, client.Init(ctx, guest.Init{Drives: drives}))
+		require.Equal(t, "drive\n", run(t, `for i in {1..200}; do read -r n </f$i; [ $n = $i ] || echo lost $i; done; cat /one/new`).Stdout)
 	})
 }
 
