@@ -32,6 +32,8 @@ var (
 	ErrUnknownUser = errors.New("unknown user")
 	// ErrNoProgram is a command whose program, or its interpreter, is missing.
 	ErrNoProgram = errors.New("no such program")
+	// ErrStdinClosed is input for a command that has no open stdin.
+	ErrStdinClosed = errors.New("stdin is closed")
 )
 
 // Daemon is a client of a guest's Port. Its methods may run concurrently, are
@@ -148,6 +150,8 @@ func (f *failure) Is(target error) bool {
 		return (code == "unauthenticated" || code == "401") && strings.HasPrefix(f.Message, "invalid username")
 	case ErrNoProgram:
 		return code == "invalid_argument" && strings.HasPrefix(f.Message, ErrNoProgram.Error())
+	case ErrStdinClosed:
+		return code == "failed_precondition" && strings.HasSuffix(f.Message, "has no open stdin")
 	case errExists:
 		return code == "already_exists"
 	}

@@ -71,6 +71,7 @@ func TestDaemonReportsSignalsAndTimeouts(t *testing.T) {
 	d, ctx := s.daemon(), t.Context()
 	p, err := d.Start(ctx, guest.Command{Args: []string{"sleep", "600"}})
 	require.NoError(t, err)
+	require.ErrorIs(t, d.SendStdin(ctx, p.PID, []byte("x")), guest.ErrStdinClosed)
 	require.ErrorContains(t, d.Signal(ctx, p.PID, syscall.SIGSTOP), "signal must be")
 	require.NoError(t, d.Signal(ctx, p.PID, syscall.SIGTERM))
 	exit, err := p.Wait(nil, nil)
