@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -20,21 +21,25 @@ import (
 
 	"aenv/blockdev/registry"
 	"aenv/repo"
+	"aenv/runtime/network/egress"
 	"aenv/server/internal/template"
 )
 
 // Config is a node's settings. docs/node.md explains each.
 type Config struct {
-	Home        string `toml:"home"`
-	Listen      string `toml:"listen"`
-	APIKey      string `toml:"api_key"`
-	Domain      string `toml:"domain"`
-	Repo        string `toml:"repo"`
-	Runtime     string `toml:"runtime"`
-	Firecracker string `toml:"firecracker"`
-	QEMU        string `toml:"qemu"`
+	Home          string `toml:"home"`
+	Listen        string `toml:"listen"`
+	SandboxListen string `toml:"sandbox_listen"`
+	APIKey        string `toml:"api_key"`
+	Domain        string `toml:"domain"`
+	Repo          string `toml:"repo"`
+	Runtime       string `toml:"runtime"`
+	Firecracker   string `toml:"firecracker"`
+	QEMU          string `toml:"qemu"`
 
 	Sandbox  SandboxConfig    `toml:"sandbox"`
+	TLS      TLSConfig        `toml:"tls"`
+	Network  egress.Options   `toml:"network"`
 	Storage  StorageConfig    `toml:"storage"`
 	Registry registry.Options `toml:"registry"`
 	GC       GCConfig         `toml:"gc"`
@@ -50,6 +55,13 @@ type SandboxConfig struct {
 	SnapshotRetention  Duration `toml:"snapshot_retention"`
 	StartTimeout       Duration `toml:"start_timeout"`
 	GuestTimeout       Duration `toml:"guest_timeout"`
+	MetricsInterval    Duration `toml:"metrics_interval"`
+}
+
+// TLSConfig names the PEM files with which both ports serve HTTPS.
+type TLSConfig struct {
+	Cert string `toml:"cert"`
+	Key  string `toml:"key"`
 }
 
 // StorageConfig bounds the node's own disk, and its patience with the store.
@@ -100,10 +112,10 @@ func (b *Bytes) UnmarshalText(text []byte) error {
 // DefaultConfig returns the settings of a node that is given none.
 func DefaultConfig() Config {
 	return Config{
-		Home: "/var/lib/aenv", Listen: "127.0.0.1:8000", Domain: "localhost", Runtime: "auto",
+		Home: "/var/lib/aenv", Listen: "127.0.0.1:8000", Runtime: "auto",
 		Sandbox: SandboxConfig{
 			CPUs: 2, MemoryMB: 1024, AutoPause: true, AutoPauseRetention: Duration{7 * 24 * time.Hour},
-			StartTimeout: Duration{5 * time.Minute}, GuestTimeout: Duration{30 * time.Second},
+			StartTimeout: Duration{5 * time.Minute}, GuestTimeout: Duration{30 * time.Second}, MetricsInterval: Duration{10 * time.Second},
 		},
 		Storage: StorageConfig{CacheSize: 10 << 30, CommitDelay: Duration{time.Second}, ReadDeadline: Duration{10 * time.Minute}},
 		GC:      GCConfig{Interval: Duration{6 * time.Hour}, Grace: Duration{repo.DefaultGrace}},
@@ -126,7 +138,7 @@ func LoadConfig(path string, getenv func(string) string) (Config, error) {
 	}
 	for name, field := range map[string]*string{
 		"AENV_HOME": &c.Home, "AENV_LISTEN": &c.Listen, "AENV_API_KEY": &c.APIKey, "AENV_REPO": &c.Repo,
-		"AENV_RUNTIME": &c.Runtime, "AENV_FIRECRACKER": &c.Firecracker,
+		"AENV_SANDBOX_LISTEN": &c.SandboxListen, "AENV_DOMAIN": &c.Domain, "AENV_RUNTIME": &c.Runtime, "AENV_FIRECRACKER": &c.Firecracker,
 	} {
 		*field = cmp.Or(getenv(name), *field)
 	}
@@ -156,16 +168,25 @@ func (c *Config) readFile(path string) error {
 	return nil
 }
 
+var domainPattern = regexp.MustCompile(`^[\w-]+(\.[\w-]+)*(:\d{1,5})?$`)
+
 func (c *Config) check() error {
 	s := c.Sandbox
 	_, _, listenErr := net.SplitHostPort(c.Listen)
+	_, _, sandboxErr := net.SplitHostPort(cmp.Or(c.SandboxListen, c.Listen))
 	switch {
 	case c.Home == "":
 		return errors.New("home is empty")
 	case listenErr != nil:
 		return fmt.Errorf("listen must be HOST:PORT, not %q", c.Listen)
-	case c.Domain == "":
-		return errors.New("domain is empty")
+	case sandboxErr != nil:
+		return fmt.Errorf("sandbox_listen must be HOST:PORT, not %q", c.SandboxListen)
+	case c.Domain != "" && !domainPattern.MatchString(c.Domain):
+		return fmt.Errorf(`domain must be NAME or NAME:PORT, such as "sandboxes.example.com", not %q`, c.Domain)
+	case (c.TLS.Cert == "") != (c.TLS.Key == ""):
+		return errors.New("tls.cert and tls.key must be set together")
+	case s.MetricsInterval.Duration != 0 && s.MetricsInterval.Duration < time.Second:
+		return errors.New(`sandbox.metrics_interval must be "0s" or at least "1s"`)
 	case s.CPUs < 1 || s.CPUs > template.MaxCPUs:
 		return fmt.Errorf("sandbox.cpus must be between 1 and %d, not %d", template.MaxCPUs, s.CPUs)
 	case s.MemoryMB < template.MinMemoryMiB || s.MemoryMB > template.MaxMemoryMiB || s.MemoryMB%2 != 0:
@@ -177,6 +198,9 @@ func (c *Config) check() error {
 	}
 	if err := c.Registry.Check(); err != nil {
 		return fmt.Errorf("registry: %w", err)
+	}
+	if err := c.Network.Check(); err != nil {
+		return fmt.Errorf("network: %w", err)
 	}
 	return c.Build.check()
 }

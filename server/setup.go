@@ -82,7 +82,7 @@ func (h home) importBase(ctx context.Context, r *repo.Repo, source string, log *
 }
 
 // lastChange sums up the sizes and times of the files that a source names.
-func lastChange(source string) (sum int64) {
+func lastChange(source string) int64 {
 	if strings.HasPrefix(source, "docker://") {
 		return 0
 	}
@@ -93,6 +93,11 @@ func lastChange(source string) (sum int64) {
 	if _, err := os.Stat(path); err != nil {
 		path, _, _ = strings.Cut(path, ":") // a tag follows
 	}
+	return treeChange(path)
+}
+
+// treeChange sums up the sizes and times of a file, or of all below a directory.
+func treeChange(path string) (sum int64) {
 	path, _ = filepath.EvalSymlinks(path)
 	_ = filepath.Walk(path, func(_ string, info fs.FileInfo, err error) error {
 		if err == nil {

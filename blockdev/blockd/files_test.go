@@ -147,6 +147,32 @@ func TestForksDivergeAndLeaveNothing(t *testing.T) {
 	}
 }
 
+func TestDisksAlone(t *testing.T) {
+	n := newNode(t)
+	v := n.boot()
+	whole, before := v.capture("whole", 1, 50, Seal{})
+	rebooted := func(c content) content { return content{disk: c.disk, memory: n.fresh.memory} }
+
+	require.NoError(t, v.change(2, 50))
+	_, err := v.Begin(v.ctx, v.name, "disks")
+	require.NoError(t, err)
+	require.NoError(t, v.Seal(v.ctx, v.name, "disks", Seal{DisksOnly: true, Shared: true}))
+	middle := rebooted(v.want.clone())
+	n.requireSource(Source{Capture: "disks"}, middle)
+	disks := n.commit("disks")
+	m, err := n.repo.Manifest(n.ctx, disks.Manifest)
+	require.NoError(t, err)
+	require.Nil(t, m.Machine)
+	require.Len(t, m.Volumes, 1)
+
+	later, after := v.capture("later", 3, 5, Seal{})
+	n.requireSource(later, after) // the run has kept its memory
+	n.requireSource(disks, middle)
+	n.requireSource(whole, before)
+	whole.DiskOnly = true
+	n.requireSource(whole, rebooted(before))
+}
+
 func TestManifestOfACapture(t *testing.T) {
 	n := newNode(t)
 	v := n.boot()

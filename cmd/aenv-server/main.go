@@ -55,12 +55,14 @@ func rootCommand() *cobra.Command {
 Once it is ready it prints the E2B_* variables for the SDKs. Settings come from
 a TOML file and, over that, from the environment:
 
-  AENV_HOME         the node's state (/var/lib/aenv)
-  AENV_LISTEN       the address to serve on (127.0.0.1:8000)
-  AENV_API_KEY      the API key (generated into secrets/api-key in the home)
-  AENV_REPO         the repository (repo in the home)
-  AENV_RUNTIME      auto, firecracker or qemu (auto)
-  AENV_FIRECRACKER  the Firecracker program (from PATH)`,
+  AENV_HOME            the node's state (/var/lib/aenv)
+  AENV_LISTEN          the address of the API and the proxy (127.0.0.1:8000)
+  AENV_SANDBOX_LISTEN  the proxy's own address (the API's port plus 10000)
+  AENV_DOMAIN          the domain in PORT-ID.DOMAIN (localhost and the proxy's port)
+  AENV_API_KEY         the API key (generated into secrets/api-key in the home)
+  AENV_REPO            the repository (repo in the home)
+  AENV_RUNTIME         auto, firecracker or qemu (auto)
+  AENV_FIRECRACKER     the Firecracker program (from PATH)`,
 		Args: cobra.NoArgs, SilenceUsage: true, SilenceErrors: true,
 		RunE: withConfig(func(ctx context.Context, config server.Config) error {
 			exe, err := os.Executable()

@@ -54,7 +54,6 @@ type NewSandbox struct {
 
 	// The node refuses these unless they ask for nothing.
 	VolumeMounts json.RawMessage `json:"volumeMounts,omitempty"`
-	MCP          json.RawMessage `json:"mcp,omitempty"`
 	IAM          json.RawMessage `json:"iam,omitempty"`
 }
 
@@ -119,7 +118,9 @@ type SandboxInfo struct {
 	Sandbox
 	State string `json:"state"` // "running" or "paused"
 	// Durability says where a paused sandbox is kept.
-	Durability          string            `json:"durability,omitempty"`
+	Durability string `json:"durability,omitempty"`
+	// PauseMode says what it has kept: "full" or "filesystem".
+	PauseMode           string            `json:"pauseMode,omitempty"`
 	StartedAt           time.Time         `json:"startedAt"`
 	EndAt               time.Time         `json:"endAt"`
 	DiskSizeMB          int64             `json:"diskSizeMB"`
@@ -155,6 +156,11 @@ type Pause struct {
 // Timeout sets a sandbox's end, in seconds from now.
 type Timeout struct {
 	Timeout *int64 `json:"timeout"`
+}
+
+// Refresh keeps a sandbox running for at least Duration seconds from now.
+type Refresh struct {
+	Duration *int64 `json:"duration,omitempty"`
 }
 
 // Retention sets how long a paused sandbox is kept. Null is until it is deleted.

@@ -2,6 +2,9 @@ package api
 
 import "encoding/json"
 
+// PortVariable stands for the port in Network.MaskRequestHost.
+const PortVariable = "${PORT}"
+
 // Egress says what a sandbox may reach.
 type Egress struct {
 	// AllowOut holds addresses, CIDRs, domains and *.domains. It beats DenyOut.
@@ -19,7 +22,7 @@ type Network struct {
 	Egress
 	// AllowPublicTraffic, if false, makes its ports ask for its traffic token.
 	AllowPublicTraffic *bool `json:"allowPublicTraffic,omitempty"`
-	// MaskRequestHost is the Host that its servers see. ${PORT} stands for the port.
+	// MaskRequestHost is the Host that its servers see.
 	MaskRequestHost string `json:"maskRequestHost,omitempty"`
 	// ExposeLocalhostPorts, if false, hides servers that listen only on its loopback.
 	ExposeLocalhostPorts *bool `json:"exposeLocalhostPorts,omitempty"`

@@ -89,6 +89,9 @@ func (n *Node) variable(name string) string {
 // URL is where the node's API is.
 func (n *Node) URL() string { return n.variable("E2B_API_URL") }
 
+// SandboxURL is where its proxy is.
+func (n *Node) SandboxURL() string { return n.variable("E2B_SANDBOX_URL") }
+
 // APIKey is the key that the node printed.
 func (n *Node) APIKey() string { return n.variable("E2B_API_KEY") }
 

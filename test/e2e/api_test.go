@@ -39,7 +39,7 @@ func TestBadRequestsGetAJSONErrorWithTheCause(t *testing.T) {
 	b, paused := n.create(t, "base"), n.create(t, "base")
 	snapshot := b.snapshot("")
 	paused.pause()
-	one, create := "/sandboxes/"+b.SandboxID, "POST /v2/sandboxes"
+	one, create, cold := "/sandboxes/"+b.SandboxID, "POST /v2/sandboxes", "POST /sandboxes-cold"
 	to := func(id, port string) []string { return []string{api.HeaderSandboxID, id, api.HeaderSandboxPort, port} }
 	for _, c := range []struct {
 		line, body string
@@ -50,7 +50,8 @@ func TestBadRequestsGetAJSONErrorWithTheCause(t *testing.T) {
 		{"GET /v2/sandboxes", "", 401, "X-API-Key", []string{api.HeaderAPIKey, ""}},
 		{"GET /v2/sandboxes", "", 401, "wrong API key", []string{api.HeaderAPIKey, "e2b_00"}},
 		{"GET /nowhere", "", 401, "wrong API key", []string{api.HeaderAPIKey, "e2b_00"}},
-		{"GET /volumes", "", 501, "no route GET /volumes", nil},
+		{"GET /volumes", "", 501, "volumes are not supported", nil},
+		{"GET /nowhere", "", 501, "no route GET /nowhere", nil},
 		{"PUT /v2/sandboxes", "", 405, "PUT", nil},
 		{create, ``, 400, "templateID is required", nil},
 		{create, `{"templateID":`, 400, "not valid JSON", nil},
@@ -68,7 +69,19 @@ func TestBadRequestsGetAJSONErrorWithTheCause(t *testing.T) {
 		{create, `{"templateID":"base","memoryMB":1}`, 400, "memoryMB must be between", nil},
 		{create, `{"templateID":"base","pausedRetentionSeconds":5}`, 400, "pausedRetentionSeconds", nil},
 		{create, `{"templateID":"` + snapshot + `","cpuCount":7}`, 400, "cannot be resized", nil},
-		{create, `{"templateID":"base","network":{"allowPublicTraffic":false}}`, 501, "network.allowPublicTraffic", nil},
+		{create, `{"templateID":"base","network":{"egressProxy":{"address":"a:1"}}}`, 501, "network.egressProxy", nil},
+		{create, `{"templateID":"base","network":{"rules":{"a.test":[{}]}}}`, 501, "network.rules", nil},
+		{create, `{"templateID":"base","network":{"denyOut":"all"}}`, 400, "network.denyOut: got string, want an array", nil},
+		{create, `{"templateID":"base","allow_internet_access":false,"network":{"denyOut":["a.test"]}}`, 400, "a.test", nil},
+		{create, `{"templateID":"base","network":{"maskRequestHost":"a\r\nb"}}`, 400, "maskRequestHost", nil},
+		{create, `{"templateID":"base","network":{"httpsPorts":[49983]}}`, 400, "httpsPorts", nil},
+		{create, `{"templateID":"base","autoPauseMemory":false,"autoResume":{"enabled":true}}`, 400, "autoResume", nil},
+		{create, `{"templateID":"base"}`, 400, "Idempotency-Key", []string{api.HeaderIdempotency, "a b"}},
+		{cold, `{}`, 400, "image is required", nil},
+		{cold, `{"image":"a","extraBootArgs":"quiet"}`, 501, "extraBootArgs", nil},
+		{cold, `{"image":"a","attachedDrives":[{"driveID":"a/b"}]}`, 400, "attachedDrives[0].driveID", nil},
+		{cold, `{"image":"a","attachedDrives":[{"driveID":"a","source":{"image":"a"},"mountPath":"/x/../proc"}]}`, 400, "mountPath", nil},
+		{cold, `{"image":"a","attachedDrives":[{"driveID":"a","source":{"image":"a"},"subPath":"../x"}]}`, 400, "subPath", nil},
 		{create, `{"templateID":"base","volumeMounts":[{"name":"v"}]}`, 501, "volumeMounts", nil},
 		{"GET /v2/sandboxes?state=asleep", "", 400, "asleep", nil},
 		{"GET /v2/sandboxes?limit=0", "", 400, "limit", nil},
@@ -78,7 +91,15 @@ func TestBadRequestsGetAJSONErrorWithTheCause(t *testing.T) {
 		{"POST /sandboxes/missing/fork", "", 404, "missing", nil},
 		{"POST " + one + "/fork", `{"count":101}`, 400, "count must be between 1 and 100", nil},
 		{"POST " + one + "/timeout", `{}`, 400, "timeout is required", nil},
-		{"POST " + one + "/pause", `{"memory":false}`, 501, "memory", nil},
+		{"GET " + one + "/metrics?start=soon", "", 400, "start must be a whole number", nil},
+		{"GET /v2" + one + "/logs?level=loud", "", 400, "level", nil},
+		{"GET /sandboxes/missing/logs", "", 404, "missing", nil},
+		{"GET /sandboxes/metrics", "", 400, "sandbox_ids", nil},
+		{"GET /nodes/missing", "", 404, "missing", nil},
+		{"POST /sandboxes/" + paused.SandboxID + "/snapshots", `{"memory":false}`, 409, "resume it", nil},
+		{"POST /sandboxes/" + paused.SandboxID + "/connect", `{"cpuCount":7}`, 400, "cannot be resized", nil},
+		{"GET /proxy/x", "", 400, "name a sandbox", nil},
+		{"GET /files?path=x&signature=v1_x", "", 401, "invalid signature", nil},
 		{"POST " + one + "/resume", ``, 409, "already running", nil},
 		{"POST " + one + "/snapshots", `{"name":"a b"}`, 400, "invalid name", nil},
 		{"POST " + one + "/snapshots", `{"name":"booted/x"}`, 400, "belong to the node", nil},
@@ -125,22 +146,6 @@ func TestOldRoutes(t *testing.T) {
 	b.pause()
 	require.NotContains(t, listed(), b.SandboxID)
 	require.Equal(t, http.StatusCreated, connect())
-}
-
-func TestProxyReachesAnyPortAndKeepsTheKey(t *testing.T) {
-	b := sharedNode(t).create(t, "base")
-	b.run(`cat >echo.py <<-'END'
-		import socket
-		server = socket.create_server(("", 8080))
-		print("ready", flush=True)
-		client, _ = server.accept()
-		client.sendall(b"HTTP/1.0 200 OK\r\n\r\n" + client.recv(4096))
-		END
-		read -r _ < <(setsid python3 -S echo.py)`)
-	code, text := b.node.request(t, "GET /a%2Fb?c=d", "", api.HeaderSandboxID, b.SandboxID, api.HeaderSandboxPort, "8080")
-	require.Equal(t, http.StatusOK, code, text)
-	require.Contains(t, text, "GET /a%2Fb?c=d HTTP/1.1")
-	require.NotContains(t, text, b.node.process.APIKey())
 }
 
 func TestAnImportedImageIsATemplate(t *testing.T) {

@@ -64,6 +64,7 @@ type node struct {
 	process *launch.Node
 	options launch.Options
 	log     *os.File
+	checker replyChecker
 }
 
 func needGuests(t *testing.T) {
@@ -140,7 +141,10 @@ func (n *node) launch(ctx context.Context) (err error) {
 	if n.process, err = launch.Start(ctx, n.options); err != nil {
 		return fmt.Errorf("%w\n%s", err, n.logs())
 	}
-	n.Client = client.New(n.process.URL(), n.process.APIKey())
+	if err := n.checkReplies(); err != nil {
+		return err
+	}
+	n.Client = client.New(n.process.URL(), n.process.APIKey(), client.WithSandboxURL(n.process.SandboxURL()))
 	return nil
 }
 
@@ -162,6 +166,9 @@ func (n *node) close() error {
 		if err := n.process.Stop(); err != nil {
 			return err
 		}
+	}
+	if err := n.checker.close(); err != nil {
+		return err
 	}
 	mounts, err := os.ReadFile("/proc/self/mounts")
 	if left := n.processes(); len(left) > 0 || bytes.Contains(mounts, []byte(n.options.Home)) {

@@ -19,7 +19,7 @@ import (
 	"aenv/runtime"
 	"aenv/runtime/boot"
 	"aenv/runtime/guest"
-	"aenv/runtime/network"
+	"aenv/runtime/network/egress"
 	"aenv/server/internal/fault"
 )
 
@@ -28,7 +28,7 @@ type Host struct {
 	Runtime  runtime.Runtime
 	Kernel   boot.Files
 	Blocks   *blockd.Client
-	Networks *network.Pool
+	Networks *egress.Router
 	// Dir holds one directory for each run.
 	Dir string
 	// Timeout bounds a start, and a capture.
@@ -44,8 +44,16 @@ type Launch struct {
 	Run    string
 	Source blockd.Source
 	// Model is what Source was captured on, or for a bare disk what to boot.
-	Model repo.Machine
-	Init  guest.Init
+	Model   repo.Machine
+	Network Network
+	Init    guest.Init
+}
+
+// Network is what a machine may reach, and what of it may be reached.
+type Network struct {
+	Egress egress.Rules
+	// HideLocalhost keeps requests from the servers on the guest's loopback.
+	HideLocalhost bool
 }
 
 // Model describes the machines of the given size that this host boots.
@@ -66,7 +74,7 @@ func (h *Host) Start(ctx context.Context, l Launch) (*Machine, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, h.Timeout)
 	defer cancel()
-	m := &Machine{host: h, run: l.Run, model: l.Model}
+	m := &Machine{host: h, run: l.Run, model: l.Model, hideLocalhost: l.Network.HideLocalhost}
 	if err := m.start(ctx, l); err != nil {
 		m.Stop()
 		return nil, err
@@ -87,12 +95,12 @@ func (m *Machine) start(ctx context.Context, l Launch) error {
 		return err
 	}
 	lap("volumes")
-	if m.net, err = h.Networks.Get(); err != nil {
+	if m.link, err = h.Networks.Get(l.Network.Egress); err != nil {
 		return err
 	}
 	spec := runtime.Spec{
 		Dir: h.dir(l.Run), CPUs: l.Model.CPUs, MemoryMiB: l.Model.MemoryMiB,
-		Memory: files.Memory, Disks: files.Disks, Net: m.net,
+		Memory: files.Memory, Disks: files.Disks, Net: m.link.Namespace(),
 	}
 	if err := os.Mkdir(spec.Dir, 0o700); err != nil {
 		return err
@@ -116,6 +124,9 @@ func (m *Machine) start(ctx context.Context, l Launch) error {
 // would otherwise have to wait for. The kernel may take those pages back at any
 // time, and a failure costs only that wait.
 func (h *Host) Warm(ctx context.Context, source blockd.Source) {
+	if source.DiskOnly {
+		return
+	}
 	ctx, cancel := context.WithTimeout(ctx, h.Timeout)
 	defer cancel()
 	run := "warm." + rand.Text()[:12]
@@ -131,13 +142,13 @@ func (h *Host) Warm(ctx context.Context, source blockd.Source) {
 
 // Adopt takes over a run that an earlier process left alive, in whatever step of
 // a capture that process was. If it cannot, it removes what is left of the run.
-func (h *Host) Adopt(ctx context.Context, run string, model repo.Machine) (*Machine, error) {
+func (h *Host) Adopt(ctx context.Context, run string, model repo.Machine, network Network) (*Machine, error) {
 	ctx, cancel := context.WithTimeout(ctx, h.Timeout)
 	defer cancel()
-	m := &Machine{host: h, run: run, model: model, cumulative: true}
+	m := &Machine{host: h, run: run, model: model, hideLocalhost: network.HideLocalhost, cumulative: true}
 	vm, err := h.Runtime.Attach(ctx, h.dir(run))
 	if err == nil {
-		m.net, err = network.Of(vm.PID())
+		m.link, err = h.Networks.Adopt(vm.PID(), network.Egress)
 	}
 	if err == nil {
 		m.attach(vm)

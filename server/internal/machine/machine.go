@@ -2,6 +2,7 @@ package machine
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -9,12 +10,13 @@ import (
 	"net/http"
 	"strconv"
 	"sync"
+	"syscall"
 	"time"
 
 	"aenv/repo"
 	"aenv/runtime"
 	"aenv/runtime/guest"
-	"aenv/runtime/network"
+	"aenv/runtime/network/egress"
 )
 
 // Machine is one run of a VM. Captures must not overlap; everything else may.
@@ -22,12 +24,13 @@ type Machine struct {
 	host  *Host
 	run   string
 	model repo.Machine
-	net   *network.Namespace
+	link  *egress.Link
 	vm    runtime.VM
 	guest *guest.Client
 	// transport belongs to this run alone, so no connection outlives it.
-	transport *http.Transport
-	alive     context.Context
+	transport     *http.Transport
+	hideLocalhost bool
+	alive         context.Context
 	// cumulative is set while the VMM's record of changed pages cannot be trusted.
 	cumulative bool
 	stop       sync.Once
@@ -35,9 +38,11 @@ type Machine struct {
 }
 
 func (m *Machine) attach(vm runtime.VM) {
-	m.vm, m.guest = vm, guest.NewClient(m.net.Dial)
+	m.vm, m.guest = vm, guest.NewClient(m.link.Namespace().Dial)
 	m.transport = &http.Transport{
-		DialContext:            m.dial,
+		DialContext: m.dial,
+		// A guest's certificate proves nothing, and nobody else is on its link.
+		TLSClientConfig:        &tls.Config{InsecureSkipVerify: true},
 		DisableCompression:     true,
 		MaxIdleConnsPerHost:    64,
 		IdleConnTimeout:        time.Minute,
@@ -72,7 +77,10 @@ func (m *Machine) dial(ctx context.Context, _, address string) (conn net.Conn, e
 		return nil, err
 	}
 	err = m.whileAlive(ctx, func(ctx context.Context) error {
-		conn, err = m.net.Dial(ctx, port)
+		conn, err = m.link.Namespace().Dial(ctx, port)
+		if errors.Is(err, syscall.ECONNREFUSED) && !m.hideLocalhost {
+			conn, err = m.guest.DialLoopback(ctx, port)
+		}
 		return err
 	})
 	return conn, err
@@ -102,6 +110,12 @@ func (m *Machine) Metrics(ctx context.Context) (metrics guest.Metrics, err error
 	return metrics, err
 }
 
+// SetEgress replaces the rules of what the guest may reach.
+func (m *Machine) SetEgress(rules egress.Rules) error { return m.link.SetRules(rules) }
+
+// Egress returns the rules in force, with the answers that the guest may have cached.
+func (m *Machine) Egress() egress.Rules { return m.link.Rules() }
+
 // whileAlive ends a call to the guest when the VMM exits, and then says why it did.
 func (m *Machine) whileAlive(ctx context.Context, call func(context.Context) error) error {
 	ctx, cancel := context.WithCancel(ctx)
@@ -128,8 +142,8 @@ func (m *Machine) Stop() {
 			ctx, cancel := context.WithTimeout(context.Background(), m.host.Timeout)
 			defer cancel()
 			err = errors.Join(err, m.host.release(ctx, m.run))
-			if m.net != nil {
-				err = errors.Join(err, m.net.Close())
+			if m.link != nil {
+				err = errors.Join(err, m.link.Close())
 			}
 			if err != nil {
 				m.host.Log.Warn("cannot free all of a run", "run", m.run, "error", err)

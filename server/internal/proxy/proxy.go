@@ -1,22 +1,15 @@
-// Package proxy forwards requests to the ports of running sandboxes.
+// Package proxy forwards requests to the ports of sandboxes.
 package proxy
 
 import (
-	"context"
 	"errors"
-	"fmt"
-	"io"
-	"log"
 	"net/http"
-	"net/http/httputil"
-	"strconv"
-	"sync"
-	"syscall"
 
 	"aenv/runtime/guest"
 	"aenv/server/api"
-	"aenv/server/internal/machine"
+	"aenv/server/internal/fault"
 	"aenv/server/internal/rest"
+	"aenv/server/internal/sandbox"
 )
 
 // The SDKs look for "was not found" and "port is not open" in a 502.
@@ -25,83 +18,59 @@ const (
 	portClosed = "The sandbox is running but port is not open"
 )
 
-// Handler forwards each request that names a sandbox in its headers, and gives
-// the others to next. find returns nil for a sandbox that is not running.
-func Handler(find func(id string) *machine.Machine, next http.Handler) http.Handler {
+// Proxy routes by host name, by headers and by the signatures of file URLs.
+type Proxy struct {
+	Sandboxes *sandbox.Manager
+	Domain    string // its port, if any, does not matter
+	APIKey    string // never reaches a guest
+}
+
+// Before forwards each request that is for a sandbox, and gives the others to next.
+func (p *Proxy) Before(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		id := r.Header.Get(api.HeaderSandboxID)
-		if id == "" {
-			next.ServeHTTP(w, r)
-			return
+		t, refusal := p.route(r)
+		if t != nil {
+			refusal = p.serve(w, r, t)
 		}
-		port, refusal := targetPort(r)
-		m := find(id)
-		switch {
-		case refusal != nil:
+		if refusal != nil {
 			rest.WriteError(w, refusal)
-		case m == nil:
-			rest.WriteError(w, &api.Error{Code: http.StatusBadGateway, Message: notFound, SandboxID: id})
-		default:
-			forward(w, r, m, id, port)
+		} else if t == nil {
+			next.ServeHTTP(w, r)
 		}
 	})
 }
 
-func targetPort(r *http.Request) (int, *api.Error) {
-	text := r.Header.Get(api.HeaderSandboxPort)
-	if text == "" {
-		return guest.Port, nil
+// Alone serves nothing but sandboxes, and a health check.
+func (p *Proxy) Alone() http.Handler {
+	return p.Before(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/health" {
+			w.WriteHeader(http.StatusNoContent)
+		} else {
+			rest.WriteError(w, errNoTarget)
+		}
+	}))
+}
+
+func (p *Proxy) serve(w http.ResponseWriter, r *http.Request, t *target) *api.Error {
+	gone := &api.Error{Code: http.StatusBadGateway, Message: notFound, SandboxID: t.id}
+	s, err := p.Sandboxes.Get(t.id)
+	if err != nil {
+		return gone
 	}
-	port, err := strconv.ParseUint(text, 10, 16)
+	admitted := s.TrafficToken == "" || equal(r.Header.Get(api.HeaderTrafficToken), s.TrafficToken)
+	if !admitted && t.port != guest.Port {
+		message := "The sandbox is private: send its traffic token in the " + api.HeaderTrafficToken + " header"
+		return &api.Error{Code: http.StatusForbidden, Message: message, SandboxID: t.id, Port: t.port}
+	}
+	// The daemon checks its own callers, but a stranger must not wake a private sandbox.
+	wake := admitted || equal(r.Header.Get("X-Access-Token"), s.AccessToken) || signedBy(s.AccessToken, r.Method, t.url.Query())
+	m, err := p.Sandboxes.Reach(r.Context(), t.id, wake)
 	switch {
-	case err != nil || port == 0:
-		return 0, &api.Error{Code: http.StatusBadRequest, Message: fmt.Sprintf("%s must be a port from 1 to 65535, not %.20q", api.HeaderSandboxPort, text)}
-	case port == guest.ControlPort:
-		return 0, &api.Error{Code: http.StatusForbidden, Message: fmt.Sprintf("port %d belongs to the node", port)}
+	case err != nil && !errors.Is(err, fault.ErrNotFound):
+		return &api.Error{Code: http.StatusServiceUnavailable, Message: "The sandbox could not be resumed: " + err.Error(), SandboxID: t.id}
+	case m == nil:
+		return gone
 	}
-	return int(port), nil
+	p.forward(w, r, m, t, s.Ingress)
+	return nil
 }
-
-// forward streams both ways without buffering, until the machine stops.
-func forward(w http.ResponseWriter, r *http.Request, m *machine.Machine, id string, port int) {
-	ctx, cancel := context.WithCancel(r.Context())
-	defer cancel()
-	defer context.AfterFunc(m.Alive(), cancel)()
-	proxy := httputil.ReverseProxy{
-		Transport:     m,
-		FlushInterval: -1,
-		BufferPool:    &buffers,
-		ErrorLog:      quiet,
-		Rewrite: func(pr *httputil.ProxyRequest) {
-			pr.Out.URL.Scheme, pr.Out.URL.Host = "http", "guest:"+strconv.Itoa(port)
-			pr.Out.Header.Del(api.HeaderAPIKey) // a guest must never learn it
-		},
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
-			failure := &api.Error{Code: http.StatusBadGateway, SandboxID: id, Port: port}
-			switch {
-			case m.Alive().Err() != nil:
-				failure.Message = notFound
-			case errors.Is(err, syscall.ECONNREFUSED):
-				failure.Message = portClosed
-			default:
-				failure.Message = fmt.Sprintf("The sandbox is running but gave no valid answer: %.200v", err)
-			}
-			rest.WriteError(w, failure)
-		},
-	}
-	// Without this, an answer that starts early would cut the request's body off.
-	_ = http.NewResponseController(w).EnableFullDuplex()
-	proxy.ServeHTTP(w, r.WithContext(ctx))
-}
-
-// quiet drops the complaints about broken streams, which every pause causes.
-var quiet = log.New(io.Discard, "", 0)
-
-const bufferSize = 32 << 10
-
-type bufferPool struct{ pool sync.Pool }
-
-var buffers = bufferPool{sync.Pool{New: func() any { return new([bufferSize]byte) }}}
-
-func (p *bufferPool) Get() []byte  { return p.pool.Get().(*[bufferSize]byte)[:] }
-func (p *bufferPool) Put(b []byte) { p.pool.Put((*[bufferSize]byte)(b)) }

@@ -7,7 +7,10 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"reflect"
+	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
@@ -36,21 +39,29 @@ func pathID(r *http.Request) string {
 	return unescapeIfAble(mux.Vars(r)["id"])
 }
 
+func readBody(r *http.Request) ([]byte, error) {
+	data, err := io.ReadAll(r.Body)
+	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return nil, &api.Error{Code: http.StatusRequestEntityTooLarge, Message: fmt.Sprintf("the body is larger than %d bytes", tooLarge.Limit)}
+	} else if err != nil {
+		return nil, invalid("cannot read the body: %w", err)
+	}
+	return data, nil
+}
+
 // decode reads a JSON object. No body is an empty one; unknown fields are ignored.
 func decode[T any](r *http.Request) (T, error) {
 	var body T
-	data, err := io.ReadAll(r.Body)
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return body, &api.Error{Code: http.StatusRequestEntityTooLarge, Message: fmt.Sprintf("the body is larger than %d bytes", maxBody)}
-	} else if err != nil {
-		return body, invalid("cannot read the body: %w", err)
+	data, err := readBody(r)
+	if err != nil {
+		return body, err
 	}
 	if data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff"))); len(data) == 0 {
 		return body, nil
 	}
 	err = json.Unmarshal(data, &body)
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
-		return body, invalid("%s: got %.40s, want %s", wrong.Field, wrong.Value, jsonKind(wrong.Type))
+		return body, invalid("%s: got %.40s, want %s", embedded.ReplaceAllString(wrong.Field, ""), wrong.Value, jsonKind(wrong.Type))
 	} else if ok {
 		return body, invalid("the body must be a JSON object")
 	} else if err != nil {
@@ -59,14 +70,19 @@ func decode[T any](r *http.Request) (T, error) {
 	return body, nil
 }
 
+// embedded matches the Go types that the decoder puts into a field's path.
+var embedded = regexp.MustCompile(`\b[A-Z]\w*\.`)
+
 func jsonKind(t reflect.Type) string {
 	switch t.Kind() {
 	case reflect.Int64:
 		return "a whole number"
 	case reflect.Bool:
 		return "true or false"
-	case reflect.Map:
+	case reflect.Map, reflect.Struct:
 		return "an object"
+	case reflect.Slice:
+		return "an array"
 	}
 	return "a " + t.Kind().String()
 }
@@ -124,26 +140,15 @@ func (c *checker) env(vars map[string]string) map[string]string {
 	return vars
 }
 
-// withMemory refuses a request to leave memory out.
-func (c *checker) withMemory(field string, value *bool) {
-	if value != nil && !*value {
-		c.fail(fault.New(fault.ErrUnsupported, "%s: false is not supported: this node always keeps memory", field))
-	}
-}
+func isTrue(value *bool) bool  { return value != nil && *value }
+func isFalse(value *bool) bool { return value != nil && !*value }
 
-// unused refuses a feature that the node lacks, unless the field is absent or
-// holds only the given defaults.
-func (c *checker) unused(field string, raw json.RawMessage, defaults map[string]any) {
+// unused refuses a feature that the node lacks, unless the field asks for nothing.
+func (c *checker) unused(field string, raw json.RawMessage) {
 	var value any
 	_ = json.Unmarshal(raw, &value) // an absent field stays nil
-	object, ok := value.(map[string]any)
-	if !ok && !empty(value) {
+	if !empty(value) {
 		c.fail(fault.New(fault.ErrUnsupported, "%s is not supported by this node", field))
-	}
-	for key, value := range object {
-		if !empty(value) && !reflect.DeepEqual(value, defaults[key]) {
-			c.fail(fault.New(fault.ErrUnsupported, "%s.%.100s is not supported by this node", field, key))
-		}
 	}
 }
 
@@ -154,5 +159,17 @@ func empty(value any) bool {
 	case map[string]any:
 		return len(v) == 0
 	}
-	return value == nil
+	return value == nil || value == ""
+}
+
+// param returns a whole number of the query, or absent if it was not sent.
+func (c *checker) param(query url.Values, name string, absent, least, most int64) int64 {
+	if query.Get(name) == "" {
+		return absent
+	}
+	value, err := strconv.ParseInt(query.Get(name), 10, 64)
+	if err != nil {
+		c.fail(invalid("%s must be a whole number, not %.40q", name, query.Get(name)))
+	}
+	return c.number(name, &value, absent, least, most)
 }

@@ -67,7 +67,7 @@ func (s *Service) page(l listing) reply {
 	infos := make([]api.SandboxInfo, len(records))
 	for i, r := range records {
 		infos[i] = s.info(r)
-		infos[i].EnvdAccessToken = ""
+		infos[i].EnvdAccessToken, infos[i].TrafficAccessToken = "", ""
 	}
 	out.body = infos
 	return out
@@ -79,8 +79,9 @@ func (l listing) matches(r sandbox.Record) bool {
 			return false
 		}
 	}
+	name, _ := template.Split(r.Template)
 	return slices.Contains(l.states, string(r.State)) &&
-		(l.template == "" || template.SnapshotID(l.template) == template.SnapshotID(r.Template)) &&
+		(l.template == "" || l.template == name || template.SnapshotID(l.template) == template.SnapshotID(r.Template)) &&
 		!r.StartedAt.Before(l.startedAfter) &&
 		(l.after == nil || l.direction*cursorOf(r).compare(*l.after) > 0)
 }

@@ -7,13 +7,16 @@ import (
 	"crypto/subtle"
 	"encoding/json"
 	"errors"
+	"io"
 	"log/slog"
 	"net/http"
+	"strings"
 
 	"github.com/gorilla/mux"
 
 	"aenv/server/api"
 	"aenv/server/internal/fault"
+	"aenv/server/internal/replay"
 	"aenv/server/internal/sandbox"
 )
 
@@ -21,6 +24,9 @@ import (
 type Service struct {
 	Sandboxes *sandbox.Manager
 	TemplateService
+	Replies *replay.Log
+	// Node describes the node, but for its sandboxes.
+	Node   func() (api.Node, error)
 	APIKey string
 	Domain string
 	Log    *slog.Logger
@@ -31,13 +37,14 @@ type reply struct {
 	status    int
 	body      any
 	nextToken string
+	sandboxID string // of a new sandbox
 }
 
 var noContent = reply{status: http.StatusNoContent}
 
 type route func(*http.Request) (reply, error)
 
-// Handler returns the routes. All but /health need the API key.
+// Handler returns the routes. All but /health and /openapi.yaml need the API key.
 func (s *Service) Handler() http.Handler {
 	// IDs arrive in one segment with their slashes escaped.
 	router := mux.NewRouter().UseEncodedPath().SkipClean(true)
@@ -45,7 +52,9 @@ func (s *Service) Handler() http.Handler {
 	s.add(router, []endpoint{
 		{"POST", "/sandboxes", s.createV1},
 		{"POST", "/v2/sandboxes", s.create},
+		{"POST", "/sandboxes-cold", s.createCold},
 		{"GET", "/sandboxes", s.listV1},
+		{"GET", "/sandboxes/metrics", s.latestMetrics},
 		{"GET", "/v2/sandboxes", s.list},
 		{"GET", "/sandboxes/{id}", s.get},
 		{"DELETE", "/sandboxes/{id}", s.delete},
@@ -57,17 +66,41 @@ func (s *Service) Handler() http.Handler {
 		{"PUT", "/sandboxes/{id}/paused-retention", s.setRetention},
 		{"POST", "/sandboxes/{id}/fork", s.fork},
 		{"POST", "/sandboxes/{id}/snapshots", s.snapshot},
+		{"POST", "/sandboxes/{id}/refreshes", s.refresh},
+		{"PUT", "/sandboxes/{id}/network", s.setNetwork},
+		{"GET", "/sandboxes/{id}/metrics", s.metrics},
+		{"GET", "/sandboxes/{id}/logs", s.logsV1},
+		{"GET", "/v2/sandboxes/{id}/logs", s.logs},
 		{"GET", "/snapshots", s.listSnapshots},
+		{"GET", "/nodes", s.listNodes},
+		{"GET", "/nodes/{id}", s.getNode},
 	})
 	router.HandleFunc("/health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) }).Methods("GET")
-	router.NotFoundHandler = s.handle(func(r *http.Request) (reply, error) {
-		// The SDKs would take a 404 for a sandbox or template that is gone.
-		return reply{}, fault.New(fault.ErrUnsupported, "this node has no route %s %.200s", r.Method, r.URL.EscapedPath())
-	})
+	router.HandleFunc("/openapi.yaml", serveOpenAPI).Methods("GET")
+	router.NotFoundHandler = s.handle(noRoute)
 	router.MethodNotAllowedHandler = s.handle(func(r *http.Request) (reply, error) {
 		return reply{}, &api.Error{Code: http.StatusMethodNotAllowed, Message: "this route does not take " + r.Method}
 	})
 	return router
+}
+
+func serveOpenAPI(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Content-Type", "application/yaml")
+	_, _ = io.WriteString(w, api.OpenAPI()) // fails only if the client has left
+}
+
+// missingFeatures are by the first segment of their routes.
+var missingFeatures = map[string]string{
+	"volumes": "volumes", "volumecontent": "volumes", "secrets": "secrets", "teams": "teams",
+}
+
+// noRoute never answers 404, which the SDKs would take for a sandbox or template that is gone.
+func noRoute(r *http.Request) (reply, error) {
+	first, _, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
+	if feature := missingFeatures[first]; feature != "" {
+		return reply{}, fault.New(fault.ErrUnsupported, "%s are not supported by this node", feature)
+	}
+	return reply{}, fault.New(fault.ErrUnsupported, "this node has no route %s %.200s", r.Method, r.URL.EscapedPath())
 }
 
 type endpoint struct {
@@ -87,7 +120,7 @@ func (s *Service) handle(serve route) http.Handler {
 		var out reply
 		err := s.authenticate(r)
 		if err == nil {
-			out, err = serve(r)
+			out, err = s.once(r, serve)
 		}
 		if err != nil {
 			WriteError(w, s.describe(r, err))
@@ -95,6 +128,9 @@ func (s *Service) handle(serve route) http.Handler {
 		}
 		if out.nextToken != "" {
 			w.Header().Set(api.HeaderNextToken, out.nextToken)
+		}
+		if out.sandboxID != "" {
+			w.Header().Set(api.HeaderAgentENVID, out.sandboxID)
 		}
 		writeJSON(w, out.status, out.body)
 	})

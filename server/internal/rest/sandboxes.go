@@ -5,46 +5,11 @@ import (
 	"time"
 
 	"aenv/server/api"
-	"aenv/server/internal/fault"
 	"aenv/server/internal/sandbox"
 )
 
 // defaultTimeout is a sandbox's lifetime in seconds where a request gives none.
 const defaultTimeout = 300
-
-func (s *Service) create(r *http.Request) (reply, error)   { return s.createSandbox(r, true) }
-func (s *Service) createV1(r *http.Request) (reply, error) { return s.createSandbox(r, false) }
-
-func (s *Service) createSandbox(r *http.Request, alwaysSecure bool) (reply, error) {
-	body, err := decode[api.NewSandbox](r)
-	c := checker{err}
-	if body.TemplateID == "" {
-		c.fail(invalid("templateID is required"))
-	}
-	spec := sandbox.Spec{
-		Template:   body.TemplateID,
-		Size:       c.size(body.CPUCount, body.MemoryMB),
-		Timeout:    c.timeout(body.Timeout, defaultTimeout),
-		Metadata:   body.Metadata,
-		Env:        c.env(body.EnvVars),
-		Secure:     alwaysSecure || body.Secure != nil && *body.Secure,
-		AutoPause:  body.AutoPause,
-		Retention:  c.retention(body.PausedRetention),
-		NoInternet: body.AllowInternetAccess != nil && !*body.AllowInternetAccess,
-	}
-	c.withMemory("autoPauseMemory", body.AutoPauseMemory)
-	if body.Network != nil || body.AutoResume != nil && body.AutoResume.Enabled {
-		c.fail(fault.New(fault.ErrUnsupported, "network and autoResume are not supported by this node"))
-	}
-	c.unused("volumeMounts", body.VolumeMounts, nil)
-	c.unused("mcp", body.MCP, nil)
-	c.unused("iam", body.IAM, nil)
-	if c.err != nil {
-		return reply{}, c.err
-	}
-	record, err := s.Sandboxes.Create(r.Context(), spec)
-	return reply{status: http.StatusCreated, body: s.access(record)}, err
-}
 
 func (s *Service) get(r *http.Request) (reply, error) {
 	record, err := s.Sandboxes.Get(pathID(r))
@@ -63,12 +28,14 @@ func (s *Service) resume(r *http.Request) (reply, error) { return s.connectSandb
 func (s *Service) connectSandbox(r *http.Request, onlyPaused bool) (reply, error) {
 	body, err := decode[api.Connect](r)
 	c := checker{err}
-	timeout, size := c.timeout(body.Timeout, defaultTimeout), c.size(body.CPUCount, body.MemoryMB)
-	c.withMemory("memory", body.Memory)
+	options := sandbox.ConnectOptions{
+		Timeout: c.timeout(body.Timeout, defaultTimeout), Size: c.size(body.CPUCount, body.MemoryMB),
+		Boot: isFalse(body.Memory), OnlyPaused: onlyPaused,
+	}
 	if c.err != nil {
 		return reply{}, c.err
 	}
-	record, resumed, err := s.Sandboxes.Connect(r.Context(), pathID(r), timeout, size, onlyPaused)
+	record, resumed, err := s.Sandboxes.Connect(r.Context(), pathID(r), options)
 	if resumed {
 		return reply{status: http.StatusCreated, body: s.access(record)}, err
 	}
@@ -77,11 +44,11 @@ func (s *Service) connectSandbox(r *http.Request, onlyPaused bool) (reply, error
 
 func (s *Service) pause(r *http.Request) (reply, error) {
 	body, err := decode[api.Pause](r)
-	c := checker{err}
-	if c.withMemory("memory", body.Memory); c.err != nil {
-		return reply{}, c.err
+	if err != nil {
+		return reply{}, err
 	}
-	return noContent, s.Sandboxes.Pause(r.Context(), pathID(r), body.RequireHealthyGuest)
+	options := sandbox.PauseOptions{DiskOnly: isFalse(body.Memory), Healthy: body.RequireHealthyGuest}
+	return noContent, s.Sandboxes.Pause(r.Context(), pathID(r), options)
 }
 
 func (s *Service) setTimeout(r *http.Request) (reply, error) {
@@ -94,7 +61,18 @@ func (s *Service) setTimeout(r *http.Request) (reply, error) {
 	if c.err != nil {
 		return reply{}, c.err
 	}
-	return noContent, s.Sandboxes.SetTimeout(r.Context(), pathID(r), timeout)
+	return noContent, s.Sandboxes.SetTimeout(r.Context(), pathID(r), timeout, false)
+}
+
+// refresh is the old way to keep a sandbox alive. It never shortens its life.
+func (s *Service) refresh(r *http.Request) (reply, error) {
+	body, err := decode[api.Refresh](r)
+	c := checker{err}
+	timeout := time.Duration(c.number("duration", body.Duration, defaultTimeout, 0, maxSeconds)) * time.Second
+	if c.err != nil {
+		return reply{}, c.err
+	}
+	return noContent, s.Sandboxes.SetTimeout(r.Context(), pathID(r), timeout, true)
 }
 
 func (s *Service) setRetention(r *http.Request) (reply, error) {
@@ -124,39 +102,4 @@ func (s *Service) fork(r *http.Request) (reply, error) {
 		}
 	}
 	return reply{status: http.StatusCreated, body: results}, err
-}
-
-func (s *Service) access(r sandbox.Record) api.Sandbox {
-	return api.Sandbox{
-		SandboxID: r.ID, TemplateID: r.Template, Alias: r.Template, ClientID: "aenv", Domain: s.Domain,
-		EnvdVersion: r.Model.Guest, EnvdAccessToken: r.AccessToken, CPUCount: r.Model.CPUs, MemoryMB: r.Model.MemoryMiB,
-	}
-}
-
-func (s *Service) info(r sandbox.Record) api.SandboxInfo {
-	info := api.SandboxInfo{
-		Sandbox: s.access(r), State: string(r.State), StartedAt: r.StartedAt, EndAt: r.EndAt,
-		DiskSizeMB: r.DiskBytes >> 20, Metadata: r.Metadata, Lifecycle: api.Lifecycle{OnTimeout: "kill"},
-	}
-	if info.Metadata == nil {
-		info.Metadata = map[string]string{}
-	}
-	if r.AutoPause {
-		info.Lifecycle.OnTimeout = "pause"
-	}
-	if r.Durable() {
-		info.Durability = api.Durable
-	} else if r.State == sandbox.Paused {
-		info.Durability = api.Local
-	}
-	if r.NoInternet {
-		info.AllowInternetAccess = new(false)
-	}
-	if r.Retention != 0 {
-		info.PausedRetention = new(int64(r.Retention / time.Second))
-	}
-	if !r.ExpiresAt.IsZero() {
-		info.ExpiresAt = &r.ExpiresAt
-	}
-	return info
 }

@@ -6,6 +6,7 @@ import (
 
 	"aenv/repo"
 	"aenv/server/api"
+	"aenv/server/internal/sandbox"
 	"aenv/server/internal/template"
 )
 
@@ -13,10 +14,11 @@ func (s *Service) snapshot(r *http.Request) (reply, error) {
 	body, err := decode[api.NewSnapshot](r)
 	c := checker{err}
 	retention := time.Duration(c.number("retentionSeconds", body.Retention, 0, 1, maxSeconds)) * time.Second
-	if c.withMemory("memory", body.Memory); c.err != nil {
+	if c.err != nil {
 		return reply{}, c.err
 	}
-	ref, err := s.Sandboxes.Snapshot(r.Context(), pathID(r), body.Name, retention)
+	options := sandbox.SnapshotOptions{Name: body.Name, Retention: retention, DiskOnly: isFalse(body.Memory)}
+	ref, err := s.Sandboxes.Snapshot(r.Context(), pathID(r), options)
 	return reply{status: http.StatusCreated, body: snapshotOf(ref)}, err
 }
 

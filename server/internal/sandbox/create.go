@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	"crypto/rand"
+	"log/slog"
 	"maps"
 	"strings"
 	"sync"
@@ -17,15 +18,15 @@ import (
 
 // Spec asks for a new sandbox.
 type Spec struct {
-	Template   string
-	Size       template.Size
-	Timeout    time.Duration
-	Metadata   map[string]string
-	Env        map[string]string
-	Secure     bool  // whether its daemon asks for a token
-	AutoPause  *bool // nil leaves it to the node
-	Retention  time.Duration
-	NoInternet bool
+	// Settings are taken as they are, but for those that come from the template.
+	Settings
+	Size template.Size
+	// Cold, if set, stands in for Settings.Template.
+	Cold    *template.ColdSpec
+	Timeout time.Duration
+	Secure  bool // whether its daemon asks for a token
+	// DefaultExpiry leaves AutoPause to the node.
+	DefaultExpiry bool
 }
 
 // newID returns 100 random bits as lowercase letters and digits.
@@ -33,58 +34,64 @@ func newID() string { return strings.ToLower(rand.Text()[:20]) }
 
 // Create starts a sandbox. If ctx ends first, there is none.
 func (m *Manager) Create(ctx context.Context, spec Spec) (Record, error) {
-	t, err := m.opts.Templates.Get(ctx, spec.Template, spec.Size)
+	var t template.Template
+	var err error
+	if spec.Cold != nil {
+		spec.Cold.Size = spec.Size
+		t, err = m.opts.Templates.Cold(ctx, *spec.Cold)
+	} else {
+		t, err = m.opts.Templates.Get(ctx, spec.Template, spec.Size)
+	}
 	if err != nil {
+		m.failed.Add(1)
 		return Record{}, err
 	}
-	like := Record{
-		Template: t.Name, Metadata: spec.Metadata, Model: t.Model, DiskBytes: t.DiskBytes,
-		AutoPause: m.opts.AutoPause, Retention: spec.Retention, NoInternet: spec.NoInternet,
+	settings := spec.Settings
+	settings.Template, settings.Model, settings.DiskBytes, settings.Image = t.Name, t.Model, t.DiskBytes, t.Image
+	if spec.DefaultExpiry {
+		settings.AutoPause = m.opts.AutoPause
 	}
-	if spec.AutoPause != nil {
-		like.AutoPause = *spec.AutoPause
-	}
-	return m.spawn(ctx, like, birth{blockd.Source{Manifest: t.Manifest}, spec.Env, spec.Secure, spec.Timeout})
+	return m.spawn(ctx, settings, birth{blockd.Source{Manifest: t.Manifest}, spec.Secure, spec.Timeout})
 }
 
 // birth is what a new sandbox needs beside its settings.
 type birth struct {
 	source  blockd.Source
-	env     map[string]string
 	secure  bool
 	timeout time.Duration
 }
 
-// spawn starts a sandbox with the settings of like, and an identity of its own.
-func (m *Manager) spawn(ctx context.Context, like Record, b birth) (Record, error) {
+// spawn starts a sandbox with an identity of its own.
+func (m *Manager) spawn(ctx context.Context, settings Settings, b birth) (Record, error) {
 	if err := m.enter(); err != nil {
 		return Record{}, err
 	}
 	defer m.work.Done()
-	r := Record{
-		ID: newID(), Template: like.Template, Metadata: like.Metadata, Model: like.Model, DiskBytes: like.DiskBytes,
-		AutoPause: like.AutoPause, Retention: like.Retention, KeepForever: like.KeepForever, NoInternet: like.NoInternet,
-	}
+	m.starting.Add(1)
+	defer m.starting.Add(-1)
+	r := Record{ID: newID(), Settings: settings, Lifetime: b.timeout}
 	if b.secure {
 		r.AccessToken = rand.Text()
 	}
-	env := map[string]string{}
-	maps.Copy(env, b.env)
-	env["E2B_SANDBOX"], env["E2B_SANDBOX_ID"], env["E2B_TEMPLATE_ID"] = "true", r.ID, r.Template
+	if r.Ingress.Private {
+		r.TrafficToken = rand.Text()
+	}
 
 	s := m.newSandbox(r)
 	s.turn <- struct{}{}
 	defer func() { <-s.turn }()
 	abandon := context.AfterFunc(ctx, s.cancel)
-	r, err := m.start(s, r, b.source, env, b.timeout)
+	r, err := m.start(s, r, b.source, b.timeout)
 	if !abandon() && err == nil {
 		m.destroy(s)
 		err = ctx.Err()
 	}
 	if err != nil {
 		s.cancel()
+		m.failed.Add(1)
 		return Record{}, err
 	}
+	m.created.Add(1)
 	m.mu.Lock()
 	m.sandboxes[r.ID] = s
 	m.mu.Unlock()
@@ -92,25 +99,50 @@ func (m *Manager) spawn(ctx context.Context, like Record, b birth) (Record, erro
 }
 
 // start begins a sandbox's next run. Its lifetime counts from the moment it is ready.
-func (m *Manager) start(s *sandbox, r Record, source blockd.Source, env map[string]string, timeout time.Duration) (Record, error) {
+func (m *Manager) start(s *sandbox, r Record, source blockd.Source, timeout time.Duration) (Record, error) {
+	if source.DiskOnly {
+		r.Model = m.opts.Host.Model(r.Model.CPUs, r.Model.MemoryMiB)
+	}
+	first := r.Run == 0
 	s.runs++
 	r.Run = s.runs
 	vm, err := m.opts.Host.Start(s.ctx, machine.Launch{
-		Run: r.runName(), Source: source, Model: r.Model, Init: guest.Init{AccessToken: r.AccessToken, Env: env},
+		Run: r.runName(), Source: source, Model: r.Model, Network: r.network(), Init: r.init(first, source.DiskOnly),
 	})
 	if err != nil {
 		return Record{}, err
 	}
+	if source.DiskOnly {
+		if err := template.RunStart(s.ctx, vm, r.Image, r.AccessToken); err != nil {
+			m.noteAt(slog.LevelWarn, s, "cannot run the template's start command", "error", err)
+		}
+	}
 	r.State, r.StartedAt = Running, time.Now().UTC()
 	r.EndAt, r.ExpiresAt, r.Parked = r.StartedAt.Add(timeout), time.Time{}, false
-	r.Capture, r.Manifest = "", repo.Digest{}
+	r.Capture, r.Manifest, r.DiskOnly = "", repo.Digest{}, false
 	if err := m.update(s, view{r, vm}); err != nil {
 		vm.Stop()
 		return Record{}, err
 	}
 	m.watch(s, vm)
-	m.opts.Log.Info("started", "sandbox", r.ID, "run", r.Run, "template", r.Template, "took", vm.Phases())
+	m.note(s, "started", "run", r.Run, "template", r.Template, "took", vm.Phases())
 	return r, nil
+}
+
+// init is what a guest must be told. One that is resumed remembers all but its token.
+func (r *Record) init(first, boot bool) guest.Init {
+	var in guest.Init
+	if boot {
+		in = template.InitOf(r.Image)
+	}
+	if in.AccessToken = r.AccessToken; first || boot {
+		env := map[string]string{}
+		maps.Copy(env, in.Env)
+		maps.Copy(env, r.Env)
+		env["E2B_SANDBOX"], env["E2B_SANDBOX_ID"], env["E2B_TEMPLATE_ID"] = "true", r.ID, r.Template
+		in.Env = env
+	}
+	return in
 }
 
 // Child is one result of a fork.
@@ -128,7 +160,7 @@ func (m *Manager) Fork(ctx context.Context, id string, count int, timeout time.D
 		for i := range children {
 			starts.Go(func() {
 				b := birth{source: source, secure: parent.AccessToken != "", timeout: timeout}
-				children[i].Record, children[i].Err = m.spawn(ctx, parent, b)
+				children[i].Record, children[i].Err = m.spawn(ctx, parent.Settings, b)
 			})
 		}
 		starts.Wait()
@@ -140,9 +172,11 @@ func (m *Manager) Fork(ctx context.Context, id string, count int, timeout time.D
 	}
 	var parent Record
 	var capture string
-	err := m.with(ctx, id, func(_ *sandbox, v view) (err error) {
+	err := m.with(ctx, id, func(s *sandbox, v view) (err error) {
+		m.note(s, "forking", "children", count)
 		if parent = v.Record; v.State == Running {
 			capture, err = v.machine.Checkpoint(false)
+			parent.Egress.Resolved = v.machine.Egress().Resolved
 		} else {
 			spawnAll(parent, v.source()) // holding the turn keeps its capture in place
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"time"
 
 	"aenv/repo"
@@ -15,15 +16,27 @@ import (
 // pauseRetry is how long a sandbox runs on after its pause on expiry has failed.
 const pauseRetry = 10 * time.Second
 
-// SetTimeout makes a running sandbox expire timeout from now.
-func (m *Manager) SetTimeout(ctx context.Context, id string, timeout time.Duration) error {
+// SetTimeout makes a running sandbox expire timeout from now, or with atLeast no sooner.
+func (m *Manager) SetTimeout(ctx context.Context, id string, timeout time.Duration, atLeast bool) error {
 	return m.with(ctx, id, func(s *sandbox, v view) error {
 		if v.State != Running {
 			return fault.New(fault.ErrConflict, "sandbox %s is paused: connect to it to resume it with a new timeout", id)
 		}
-		v.EndAt = time.Now().Add(timeout).UTC()
-		return m.update(s, v)
+		if !atLeast {
+			v.EndAt = time.Time{}
+		}
+		_, err := m.extend(s, v, timeout)
+		return err
 	})
+}
+
+func (m *Manager) extend(s *sandbox, v view, timeout time.Duration) (Record, error) {
+	end := time.Now().Add(timeout).UTC()
+	if !end.After(v.EndAt) {
+		return v.Record, nil
+	}
+	v.EndAt = end
+	return v.Record, m.update(s, v)
 }
 
 // SetRetention sets how long a sandbox is kept after a pause; zero is forever.
@@ -53,12 +66,14 @@ func (m *Manager) expire(s *sandbox, v view) error {
 		m.setTimer(s, at)
 	case v.State == Running && v.AutoPause:
 		v.ExpiresAt = after(time.Now(), m.expiryRetention(v.Record))
+		// A guest that does not flush keeps its memory, and with it its files.
+		v.DiskOnly = v.AutoPauseDiskOnly && m.askGuest(s, v.machine.Flush) == nil
 		if err := m.pause(s, v); err != nil {
-			m.opts.Log.Error("cannot pause an expired sandbox, which runs on for now", "sandbox", v.ID, "error", err)
+			m.noteAt(slog.LevelError, s, "cannot pause an expired sandbox, which runs on for now", "error", err)
 			m.setTimer(s, time.Now().Add(pauseRetry))
 		}
 	default:
-		m.opts.Log.Info("expired", "sandbox", v.ID)
+		m.note(s, "expired")
 		m.destroy(s)
 	}
 	return nil
@@ -71,12 +86,13 @@ func (m *Manager) expiryRetention(r Record) time.Duration {
 	return cmp.Or(r.Retention, m.opts.AutoPauseRetention)
 }
 
-// watch removes a sandbox whose VMM exits by itself.
+// watch samples a run, and removes a sandbox whose VMM exits by itself.
 func (m *Manager) watch(s *sandbox, vm *machine.Machine) {
+	m.background(func() { m.sampleWhileAlive(s, vm) })
 	context.AfterFunc(vm.Alive(), func() {
 		_ = m.inTurn(s.ctx, s, func(s *sandbox, v view) error {
 			if v.machine == vm {
-				m.opts.Log.Error("the machine of a sandbox stopped", "sandbox", v.ID, "run", v.Run, "cause", vm.Err())
+				m.noteAt(slog.LevelError, s, "the machine of a sandbox stopped", "run", v.Run, "cause", vm.Err())
 				m.destroy(s)
 			}
 			return nil
@@ -101,7 +117,7 @@ func (m *Manager) Delete(id string) error {
 	s.turn <- struct{}{}
 	defer func() { <-s.turn }()
 	m.destroy(s)
-	m.opts.Log.Info("deleted", "sandbox", id)
+	m.note(s, "deleted")
 	return nil
 }
 
@@ -109,6 +125,9 @@ func (m *Manager) forget(id string) *sandbox {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	s := m.sandboxes[id]
+	if s != nil {
+		m.ended.Add(id, s.history)
+	}
 	delete(m.sandboxes, id)
 	return s
 }

@@ -15,6 +15,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"aenv/repo"
 	"aenv/server/internal/fault"
 	"aenv/server/internal/machine"
@@ -39,6 +41,8 @@ type Options struct {
 	CommitDelay time.Duration
 	// GuestTimeout is how long a guest gets to flush its files, or to show that it is well.
 	GuestTimeout time.Duration
+	// MetricsInterval is how often each running guest is sampled; zero is only on request.
+	MetricsInterval time.Duration
 }
 
 // Manager holds the sandboxes. Its methods may run concurrently.
@@ -52,6 +56,11 @@ type Manager struct {
 
 	mu        sync.RWMutex
 	sandboxes map[string]*sandbox
+
+	ended    *lru.Cache[string, *history]
+	starting atomic.Int64
+	created  atomic.Int64
+	failed   atomic.Int64
 }
 
 type sandbox struct {
@@ -61,7 +70,8 @@ type sandbox struct {
 	cancel context.CancelFunc
 	now    atomic.Pointer[view]
 	// naming orders writes of the sandbox's name in the repository.
-	naming sync.Mutex
+	naming  sync.Mutex
+	history *history
 
 	// These belong to the holder of the turn.
 	timer     *time.Timer
@@ -76,7 +86,7 @@ type view struct {
 }
 
 func (m *Manager) newSandbox(r Record) *sandbox {
-	s := &sandbox{turn: make(chan struct{}, 1), runs: r.Run, supersede: func() {}}
+	s := &sandbox{turn: make(chan struct{}, 1), history: new(history), runs: r.Run, supersede: func() {}}
 	s.ctx, s.cancel = context.WithCancel(m.ctx)
 	s.now.Store(&view{Record: r})
 	return s
@@ -189,6 +199,16 @@ func (m *Manager) Get(id string) (Record, error) {
 	return Record{}, errGone(id)
 }
 
+// Search returns the ID of any sandbox that matches.
+func (m *Manager) Search(match func(*Record) bool) (id string, ok bool) {
+	for _, s := range m.all() {
+		if v := s.now.Load(); match(&v.Record) {
+			return v.ID, true
+		}
+	}
+	return "", false
+}
+
 // List returns all records, in no order.
 func (m *Manager) List() []Record {
 	all := m.all()
@@ -197,13 +217,4 @@ func (m *Manager) List() []Record {
 		records[i] = s.now.Load().Record
 	}
 	return records
-}
-
-// Machine returns a sandbox's machine, or nil if it is not running.
-func (m *Manager) Machine(id string) *machine.Machine {
-	s, err := m.find(id)
-	if err != nil {
-		return nil
-	}
-	return s.now.Load().machine
 }

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -9,24 +10,42 @@ import (
 	"aenv/server/internal/template"
 )
 
+// PauseOptions adjust a pause.
+type PauseOptions struct {
+	// DiskOnly drops the memory, so that the sandbox boots when it is resumed.
+	DiskOnly bool
+	// Healthy fails the pause unless the guest's daemon answers first.
+	Healthy bool
+}
+
 // Pause returns once the sandbox is sealed in staging and its VMM is gone. It
 // becomes durable in the background. If the pause fails, the sandbox runs on.
-// With healthy set, it fails unless the guest's daemon answers first.
-func (m *Manager) Pause(ctx context.Context, id string, healthy bool) error {
-	return m.with(ctx, id, func(s *sandbox, v view) error {
-		if v.State != Running {
+func (m *Manager) Pause(ctx context.Context, id string, options PauseOptions) error {
+	return m.with(ctx, id, func(s *sandbox, v view) (err error) {
+		switch {
+		case v.State != Running:
 			return fault.New(fault.ErrConflict, "sandbox %s is already paused", id)
+		case options.DiskOnly:
+			err = m.askGuest(s, v.machine.Flush)
+		case options.Healthy:
+			err = m.askGuest(s, v.machine.Health)
 		}
-		if healthy {
-			ctx, cancel := context.WithTimeout(s.ctx, m.opts.GuestTimeout)
-			defer cancel()
-			if err := v.machine.Health(ctx); err != nil {
-				return fault.New(fault.ErrBusy, "the guest's daemon does not answer: %w", err)
-			}
+		if err != nil {
+			return err
 		}
-		v.ExpiresAt = after(time.Now(), v.Retention)
+		v.ExpiresAt, v.DiskOnly = after(time.Now(), v.Retention), options.DiskOnly
 		return m.pause(s, v)
 	})
+}
+
+// askGuest makes a call that the guest has GuestTimeout to answer.
+func (m *Manager) askGuest(s *sandbox, call func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(s.ctx, m.opts.GuestTimeout)
+	defer cancel()
+	if err := call(ctx); err != nil {
+		return fault.New(fault.ErrBusy, "the guest's daemon does not answer: %w", err)
+	}
+	return nil
 }
 
 // after returns the end of a retention, which for zero is never.
@@ -39,8 +58,9 @@ func after(start time.Time, retention time.Duration) time.Time {
 
 func (m *Manager) pause(s *sandbox, v view) error {
 	r := v.Record
-	err := v.machine.Suspend(false, func(capture string) error {
+	err := v.machine.Suspend(r.DiskOnly, func(capture string) error {
 		r.State, r.Capture, r.Named = Paused, capture, true
+		r.Egress.Resolved = v.machine.Egress().Resolved
 		return m.update(s, view{Record: r})
 	})
 	if err != nil {
@@ -48,37 +68,48 @@ func (m *Manager) pause(s *sandbox, v view) error {
 	}
 	m.commitLater(s, r)
 	m.background(func() { m.opts.Host.Warm(m.ctx, r.source()) })
-	m.opts.Log.Info("paused", "sandbox", r.ID, "run", r.Run)
+	m.note(s, "paused", "run", r.Run, "memory", !r.DiskOnly)
 	return nil
 }
 
-// Connect makes sure that a sandbox runs for at least timeout from now, and
-// reports whether it had to be resumed. A failed resume leaves it paused. With
-// onlyPaused set, one that runs already is a conflict.
-func (m *Manager) Connect(ctx context.Context, id string, timeout time.Duration, size template.Size, onlyPaused bool) (r Record, resumed bool, err error) {
+// ConnectOptions say how a sandbox is to run.
+type ConnectOptions struct {
+	Timeout time.Duration // the least that it runs from now
+	// Size may differ from the sandbox's only if that boots.
+	Size template.Size
+	// Boot sets a paused sandbox's memory aside.
+	Boot bool
+	// OnlyPaused makes a sandbox that runs already a conflict.
+	OnlyPaused bool
+}
+
+// Connect makes sure that a sandbox runs, and reports whether it had to be
+// resumed. A failed resume leaves it paused, as it was.
+func (m *Manager) Connect(ctx context.Context, id string, options ConnectOptions) (r Record, resumed bool, err error) {
 	err = m.with(ctx, id, func(s *sandbox, v view) (err error) {
-		if err := size.Fits(v.Model); err != nil {
+		resumed = v.State == Paused
+		if v.DiskOnly = resumed && (v.DiskOnly || options.Boot); v.DiskOnly {
+			v.Model.CPUs = cmp.Or(options.Size.CPUs, v.Model.CPUs)
+			v.Model.MemoryMiB = cmp.Or(options.Size.MemoryMiB, v.Model.MemoryMiB)
+		}
+		if err := options.Size.Fits(v.Model); err != nil {
 			return err
 		}
-		if resumed = v.State == Paused; resumed {
-			r, err = m.resume(s, v.Record, timeout)
+		if resumed {
+			r, err = m.resume(s, v.Record, options.Timeout)
 			return err
 		}
-		if onlyPaused {
+		if options.OnlyPaused {
 			return fault.New(fault.ErrConflict, "sandbox %s is already running", id)
 		}
-		if end := time.Now().Add(timeout).UTC(); end.After(v.EndAt) {
-			v.EndAt = end
-			err = m.update(s, v)
-		}
-		r = v.Record
+		r, err = m.extend(s, v, options.Timeout)
 		return err
 	})
 	return r, resumed, err
 }
 
 func (m *Manager) resume(s *sandbox, r Record, timeout time.Duration) (Record, error) {
-	r, err := m.start(s, r, r.source(), nil, timeout)
+	r, err := m.start(s, r, r.source(), timeout)
 	if err == nil {
 		s.supersede()
 	}

@@ -27,22 +27,38 @@ const (
 	deleted State = "deleted" // only its name in the repository is left to remove
 )
 
-// Record is all that the node knows of a sandbox. Its maps never change.
-type Record struct {
-	Version     int               `json:"version"`
-	ID          string            `json:"id"`
-	Template    string            `json:"template"`
-	Metadata    map[string]string `json:"metadata,omitempty"`
-	AccessToken string            `json:"accessToken,omitempty"`
-	Model       repo.Machine      `json:"model"`
-	DiskBytes   int64             `json:"diskBytes"`
+// Settings are what a sandbox was asked to be. Its forks inherit them.
+type Settings struct {
+	Template  string            `json:"template"`
+	Metadata  map[string]string `json:"metadata,omitempty"`
+	Model     repo.Machine      `json:"model"`
+	DiskBytes int64             `json:"diskBytes"`
+	// Image and Env are kept for a boot from the disk.
+	Image *repo.Image       `json:"image,omitempty"`
+	Env   map[string]string `json:"env,omitempty"`
 	// AutoPause says whether expiry pauses the sandbox, or deletes it.
-	AutoPause bool `json:"autoPause"`
+	AutoPause         bool `json:"autoPause"`
+	AutoPauseDiskOnly bool `json:"autoPauseDiskOnly,omitempty"`
+	// AutoResume lets traffic resume it.
+	AutoResume bool `json:"autoResume,omitempty"`
 	// Retention, if not zero, is how long it is kept after any pause.
 	Retention time.Duration `json:"retention,omitempty"`
 	// KeepForever sets the node's own retention aside.
-	KeepForever bool `json:"keepForever,omitempty"`
-	NoInternet  bool `json:"noInternet,omitempty"`
+	KeepForever bool    `json:"keepForever,omitempty"`
+	Egress      Egress  `json:"egress,omitzero"`
+	Ingress     Ingress `json:"ingress,omitzero"`
+}
+
+// Record is all that the node knows of a sandbox. Its maps and slices never change.
+type Record struct {
+	Version int    `json:"version"`
+	ID      string `json:"id"`
+	Settings
+	AccessToken string `json:"accessToken,omitempty"`
+	// TrafficToken is set if the sandbox is private.
+	TrafficToken string `json:"trafficToken,omitempty"`
+	// Lifetime is the timeout that it was created with.
+	Lifetime time.Duration `json:"lifetime,omitempty"`
 
 	State State `json:"state"`
 	// Run counts starts, and tags the resources of each.
@@ -55,6 +71,8 @@ type Record struct {
 	// a Manifest instead.
 	Capture  string      `json:"capture,omitempty"`
 	Manifest repo.Digest `json:"manifest,omitzero"`
+	// DiskOnly says that a paused sandbox has no memory.
+	DiskOnly bool `json:"diskOnly,omitempty"`
 	// Named says that the repository may hold a name for it.
 	Named bool `json:"named,omitempty"`
 	// Parked says that it was paused only because the node stopped.
@@ -67,7 +85,7 @@ func (r *Record) Durable() bool { return r.State == Paused && r.Capture == "" }
 func (r *Record) runName() string { return fmt.Sprintf("%s.%d", r.ID, r.Run) }
 
 func (r *Record) source() blockd.Source {
-	return blockd.Source{Capture: r.Capture, Manifest: r.Manifest}
+	return blockd.Source{Capture: r.Capture, Manifest: r.Manifest, DiskOnly: r.DiskOnly}
 }
 
 // deadline is when the sandbox next changes by itself; zero is never.

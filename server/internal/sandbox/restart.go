@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"runtime"
 	"slices"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/errgroup"
 
 	"aenv/blockdev/blockd"
@@ -17,6 +19,7 @@ import (
 // resumes those that Close parked, and removes whatever nothing refers to.
 func Open(ctx context.Context, opts Options) (*Manager, error) {
 	m := &Manager{opts: opts, records: recordDir(opts.Dir), sandboxes: map[string]*sandbox{}}
+	m.ended, _ = lru.New[string, *history](keptHistories) // fails only for a size below one
 	records, err := m.records.load(opts.Log)
 	if err != nil {
 		return nil, err
@@ -69,7 +72,7 @@ func (m *Manager) recover(s *sandbox, v view, status blockd.Status) {
 		s.cancel()
 		m.unnameLater(s)
 	case v.State == Running:
-		if v.machine, lost = m.opts.Host.Adopt(s.ctx, v.runName(), v.Model); lost == nil {
+		if v.machine, lost = m.opts.Host.Adopt(s.ctx, v.runName(), v.Model, v.network()); lost == nil {
 			m.show(s, v)
 			m.watch(s, v.machine)
 		}
@@ -79,7 +82,7 @@ func (m *Manager) recover(s *sandbox, v view, status blockd.Status) {
 		m.recoverPaused(s, v)
 	}
 	if lost != nil {
-		m.opts.Log.Error("a sandbox did not survive the node's restart", "sandbox", v.ID, "cause", lost)
+		m.noteAt(slog.LevelError, s, "a sandbox did not survive the node's restart", "cause", lost)
 		m.destroy(s)
 	}
 }
@@ -91,7 +94,7 @@ func (m *Manager) recoverPaused(s *sandbox, v view) {
 	}
 	if left := time.Until(v.EndAt); v.Parked && left > 0 {
 		if _, err := m.resume(s, v.Record, left); err != nil {
-			m.opts.Log.Error("cannot resume a sandbox, which stays paused", "sandbox", v.ID, "error", err)
+			m.noteAt(slog.LevelError, s, "cannot resume a sandbox, which stays paused", "error", err)
 		}
 	}
 }

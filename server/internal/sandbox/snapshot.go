@@ -3,20 +3,26 @@ package sandbox
 import (
 	"cmp"
 	"context"
+	"log/slog"
 	"time"
 
 	"aenv/blockdev/blockd"
 	"aenv/repo"
+	"aenv/server/internal/fault"
 	"aenv/server/internal/template"
 )
 
-// Snapshot stores a sandbox as a template, under a fresh name if name is empty,
-// and returns once that is durable. A running sandbox stalls only for the capture.
-// The snapshot is kept for retention, or if that is zero for the node's default.
-func (m *Manager) Snapshot(ctx context.Context, id, name string, retention time.Duration) (ref repo.Ref, err error) {
-	if name == "" {
-		name = newID()
-	}
+// SnapshotOptions adjust a snapshot.
+type SnapshotOptions struct {
+	Name      string        // a fresh one if empty
+	Retention time.Duration // the node's default if zero
+	DiskOnly  bool
+}
+
+// Snapshot stores a sandbox as a template, and returns once that is durable. A
+// running sandbox stalls only for the capture.
+func (m *Manager) Snapshot(ctx context.Context, id string, options SnapshotOptions) (ref repo.Ref, err error) {
+	name := cmp.Or(options.Name, newID())
 	if err := template.CheckName(name); err != nil {
 		return ref, err
 	}
@@ -27,15 +33,24 @@ func (m *Manager) Snapshot(ctx context.Context, id, name string, retention time.
 				return err
 			}
 		}
-		expires := after(time.Now(), cmp.Or(retention, m.opts.SnapshotRetention))
+		expires := after(time.Now(), cmp.Or(options.Retention, m.opts.SnapshotRetention))
 		ref, err = m.opts.Templates.Publish(ctx, name, id, source.Manifest, expires)
 		return err
 	}
 	var capture string
 	err = m.with(ctx, id, func(s *sandbox, v view) (err error) {
-		if v.State == Running {
+		m.note(s, "taking a snapshot", "name", name)
+		switch {
+		case v.State == Running && options.DiskOnly:
+			if err = m.askGuest(s, v.machine.Flush); err == nil {
+				capture, err = v.machine.CheckpointDisk()
+			}
+			return err
+		case v.State == Running:
 			capture, err = v.machine.Checkpoint(m.flush(s, v))
 			return err
+		case options.DiskOnly && !v.DiskOnly:
+			return fault.New(fault.ErrConflict, "sandbox %s is paused with files in its memory: resume it for a snapshot of its disk alone", id)
 		}
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
@@ -52,11 +67,9 @@ func (m *Manager) Snapshot(ctx context.Context, id, name string, retention time.
 // flush reports whether the guest wrote its files out in time. Its memory holds
 // them either way; only a reader of the bare disk would miss them.
 func (m *Manager) flush(s *sandbox, v view) bool {
-	ctx, cancel := context.WithTimeout(s.ctx, m.opts.GuestTimeout)
-	defer cancel()
-	err := v.machine.Flush(ctx)
+	err := m.askGuest(s, v.machine.Flush)
 	if err != nil {
-		m.opts.Log.Warn("the guest did not flush before its snapshot", "sandbox", v.ID, "error", err)
+		m.noteAt(slog.LevelWarn, s, "the guest did not flush before its snapshot", "error", err)
 	}
 	return err == nil
 }

@@ -1,0 +1,1060 @@
+openapi: 3.0.3
+info:
+  title: aenv
+  version: "1"
+  description: |
+    The control plane of an aenv node. It follows E2B's protocol, with AgentENV's additions. Durations are in seconds unless
+    their names say otherwise. A body has at most 1 MiB, and its unknown fields are ignored. A field that asks for something
+    that the node does not do gets 501.
+
+    A request goes to a sandbox instead if its host is PORT-ID.DOMAIN, or if it has the header E2b-Sandbox-Id or
+    X-Agentenv-Sandbox-Id.
+security:
+  - apiKey: []
+paths:
+  /health:
+    get:
+      operationId: health
+      summary: Ask whether the node serves
+      security: []
+      responses:
+        "204": {description: It does.}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /openapi.yaml:
+    get:
+      operationId: describe
+      summary: Get this file
+      security: []
+      responses:
+        "200":
+          description: This file.
+          content: {application/yaml: {}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /v2/sandboxes:
+    post:
+      operationId: createSandbox
+      summary: Start a sandbox from a template or a snapshot
+      parameters:
+        - $ref: "#/components/parameters/idempotencyKey"
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/NewSandbox"}}}
+      responses:
+        "201":
+          description: It runs.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Sandbox"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+    get:
+      operationId: listSandboxes
+      summary: List sandboxes
+      parameters:
+        - {name: metadata, in: query, schema: {type: string}, description: "URL-encoded key=value pairs, all of which must match."}
+        - {name: state, in: query, schema: {type: string}, description: "running, paused, or both with a comma."}
+        - {name: template, in: query, schema: {type: string}}
+        - {name: startedAfter, in: query, schema: {type: string, format: date-time}}
+        - {name: order, in: query, schema: {type: string, enum: [asc, desc], default: desc}}
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/nextToken"
+      responses:
+        "200":
+          description: One page, without tokens.
+          headers: {X-Next-Token: {$ref: "#/components/headers/nextToken"}}
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/SandboxInfo"}}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /sandboxes:
+    post:
+      operationId: createSandboxV1
+      summary: Start a sandbox that has an access token only if it is secure or private
+      deprecated: true
+      parameters:
+        - $ref: "#/components/parameters/idempotencyKey"
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/NewSandbox"}}}
+      responses:
+        "201":
+          description: It runs.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Sandbox"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+    get:
+      operationId: listSandboxesV1
+      summary: List all running sandboxes
+      deprecated: true
+      parameters:
+        - {name: metadata, in: query, schema: {type: string}, description: "URL-encoded key=value pairs, all of which must match."}
+      responses:
+        "200":
+          description: Newest first.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/SandboxInfo"}}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /sandboxes-cold:
+    post:
+      operationId: createColdSandbox
+      summary: Start a sandbox from an image in a registry
+      parameters:
+        - $ref: "#/components/parameters/idempotencyKey"
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/NewColdSandbox"}}}
+      responses:
+        "201":
+          description: It runs.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Sandbox"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /sandboxes/metrics:
+    get:
+      operationId: latestMetrics
+      summary: Get the latest sample of several sandboxes
+      parameters:
+        - {name: sandbox_ids, in: query, schema: {type: string}, description: "1 to 100 IDs, with commas."}
+      responses:
+        "200":
+          description: Those that have one.
+          content: {application/json: {schema: {$ref: "#/components/schemas/SandboxMetrics"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /sandboxes/{sandboxID}:
+    parameters:
+      - $ref: "#/components/parameters/sandboxID"
+    get:
+      operationId: getSandbox
+      summary: Describe a sandbox
+      responses:
+        "200":
+          description: The sandbox.
+          content: {application/json: {schema: {$ref: "#/components/schemas/SandboxInfo"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+    delete:
+      operationId: deleteSandbox
+      summary: Delete a sandbox in any state
+      responses:
+        "204": {description: It is gone.}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /v2/sandboxes/{sandboxID}/connect:
+    parameters:
+      - $ref: "#/components/parameters/sandboxID"
+    post:
+      operationId: connect
+      summary: Resume a sandbox if it is paused
+      parameters:
+        - $ref: "#/components/parameters/idempotencyKey"
+      requestBody:
+        content: {application/json: {schema: {$ref: "#/components/schemas/Connect"}}}
+      responses:
+        "200":
+          description: It was running.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Sandbox"}}}
+        "201":
+          description: It was resumed.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Sandbox"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /sandboxes/{sandboxID}/connect:
+    parameters:
+      - $ref: "#/components/parameters/sandboxID"
+    post:
+      operationId: connectV1
+      summary: The same as with /v2
+      deprecated: true
+      parameters:
+        - $ref: "#/components/parameters/idempotencyKey"
+      requestBody:
+        content: {application/json: {schema: {$ref: "#/components/schemas/Connect"}}}
+      responses:
+        "200":
+          description: It was running.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Sandbox"}}}
+        "201":
+          description: It was resumed.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Sandbox"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /sandboxes/{sandboxID}/resume:
+    parameters:
+      - $ref: "#/components/parameters/sandboxID"
+    post:
+      operationId: resume
+      summary: Resume a sandbox, with 409 if it runs
+      deprecated: true
+      parameters:
+        - $ref: "#/components/parameters/idempotencyKey"
+      requestBody:
+        content: {application/json: {schema: {$ref: "#/components/schemas/Connect"}}}
+      responses:
+        "201":
+          description: It was resumed.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Sandbox"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /sandboxes/{sandboxID}/pause:
+    parameters:
+      - $ref: "#/components/parameters/sandboxID"
+    post:
+      operationId: pause
+      summary: Pause a sandbox, with 409 if it is paused
+      requestBody:
+        content: {application/json: {schema: {$ref: "#/components/schemas/Pause"}}}
+      responses:
+        "204": {description: Its VM is gone.}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /sandboxes/{sandboxID}/timeout:
+    parameters:
+      - $ref: "#/components/parameters/sandboxID"
+    post:
+      operationId: setTimeout
+      summary: Set when a running sandbox expires
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Timeout"}}}
+      responses:
+        "204": {description: Done.}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /sandboxes/{sandboxID}/refreshes:
+    parameters:
+      - $ref: "#/components/parameters/sandboxID"
+    post:
+      operationId: refresh
+      summary: Keep a running sandbox alive
+      deprecated: true
+      requestBody:
+        content: {application/json: {schema: {$ref: "#/components/schemas/Refresh"}}}
+      responses:
+        "204": {description: Done.}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /sandboxes/{sandboxID}/paused-retention:
+    parameters:
+      - $ref: "#/components/parameters/sandboxID"
+    put:
+      operationId: setRetention
+      summary: Set how long a sandbox is kept after a pause
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Retention"}}}
+      responses:
+        "204": {description: Done.}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /sandboxes/{sandboxID}/network:
+    parameters:
+      - $ref: "#/components/parameters/sandboxID"
+    put:
+      operationId: setNetwork
+      summary: Replace all egress rules
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/UpdateNetwork"}}}
+      responses:
+        "204": {description: They hold.}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /sandboxes/{sandboxID}/fork:
+    parameters:
+      - $ref: "#/components/parameters/sandboxID"
+    post:
+      operationId: fork
+      summary: Start copies of a sandbox
+      parameters:
+        - $ref: "#/components/parameters/idempotencyKey"
+      requestBody:
+        content: {application/json: {schema: {$ref: "#/components/schemas/Fork"}}}
+      responses:
+        "201":
+          description: One result for each child.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/ForkResult"}}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /sandboxes/{sandboxID}/snapshots:
+    parameters:
+      - $ref: "#/components/parameters/sandboxID"
+    post:
+      operationId: snapshot
+      summary: Store a sandbox as a template
+      parameters:
+        - $ref: "#/components/parameters/idempotencyKey"
+      requestBody:
+        content: {application/json: {schema: {$ref: "#/components/schemas/NewSnapshot"}}}
+      responses:
+        "201":
+          description: It is durable.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Snapshot"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /sandboxes/{sandboxID}/metrics:
+    parameters:
+      - $ref: "#/components/parameters/sandboxID"
+    get:
+      operationId: metrics
+      summary: Get a sandbox's samples
+      parameters:
+        - {name: start, in: query, schema: {type: integer, format: int64, minimum: 0}, description: "Unix seconds."}
+        - {name: end, in: query, schema: {type: integer, format: int64, minimum: 0}, description: "Unix seconds."}
+      responses:
+        "200":
+          description: Oldest first.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Metric"}}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /v2/sandboxes/{sandboxID}/logs:
+    parameters:
+      - $ref: "#/components/parameters/sandboxID"
+    get:
+      operationId: logs
+      summary: Get what has happened to a sandbox
+      parameters:
+        - {name: cursor, in: query, schema: {type: integer, format: int64, minimum: 0}, description: "Unix milliseconds."}
+        - {name: limit, in: query, schema: {type: integer, format: int64, minimum: 0}}
+        - {name: direction, in: query, schema: {type: string, enum: [forward, backward]}}
+        - {name: level, in: query, schema: {$ref: "#/components/schemas/Level"}, description: "The least level."}
+        - {name: search, in: query, schema: {type: string}, description: "Part of the message."}
+      responses:
+        "200":
+          description: The events.
+          content: {application/json: {schema: {$ref: "#/components/schemas/SandboxLogs"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /sandboxes/{sandboxID}/logs:
+    parameters:
+      - $ref: "#/components/parameters/sandboxID"
+    get:
+      operationId: logsV1
+      summary: Get the same events, also as lines of JSON
+      deprecated: true
+      parameters:
+        - {name: start, in: query, schema: {type: integer, format: int64, minimum: 0}, description: "Unix milliseconds."}
+        - {name: limit, in: query, schema: {type: integer, format: int64, minimum: 0}}
+      responses:
+        "200":
+          description: The events.
+          content: {application/json: {schema: {$ref: "#/components/schemas/SandboxLogsV1"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /snapshots:
+    get:
+      operationId: listSnapshots
+      summary: List snapshots
+      parameters:
+        - {name: sandboxID, in: query, schema: {type: string}}
+        - {name: name, in: query, schema: {type: string}}
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/nextToken"
+      responses:
+        "200":
+          description: One page.
+          headers: {X-Next-Token: {$ref: "#/components/headers/nextToken"}}
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Snapshot"}}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /nodes:
+    get:
+      operationId: listNodes
+      summary: List nodes
+      parameters:
+        - {name: clusterID, in: query, schema: {type: string}}
+      responses:
+        "200":
+          description: This node.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Node"}}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /nodes/{nodeID}:
+    parameters:
+      - $ref: "#/components/parameters/nodeID"
+    get:
+      operationId: getNode
+      summary: Describe a node
+      responses:
+        "200":
+          description: The node.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Node"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /v3/templates:
+    post:
+      operationId: createBuild
+      summary: Begin a build
+      parameters:
+        - $ref: "#/components/parameters/idempotencyKey"
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/NewBuild"}}}
+      responses:
+        "202":
+          description: It waits for its files and its recipe.
+          content: {application/json: {schema: {$ref: "#/components/schemas/CreatedBuild"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /v2/templates:
+    get:
+      operationId: listTemplates
+      summary: List templates
+      parameters:
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/nextToken"
+      responses:
+        "200":
+          description: One page.
+          headers: {X-Next-Token: {$ref: "#/components/headers/nextToken"}}
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Template"}}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /templates:
+    get:
+      operationId: listTemplatesV1
+      summary: List all templates
+      deprecated: true
+      responses:
+        "200":
+          description: By name.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Template"}}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /templates/aliases/{templateID}:
+    parameters:
+      - $ref: "#/components/parameters/templateID"
+    get:
+      operationId: findTemplate
+      summary: Ask whether a template exists
+      responses:
+        "200":
+          description: It does.
+          content: {application/json: {schema: {$ref: "#/components/schemas/TemplateAlias"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /templates/tags:
+    post:
+      operationId: assignTags
+      summary: Point tags at a build
+      parameters:
+        - $ref: "#/components/parameters/idempotencyKey"
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/NewTags"}}}
+      responses:
+        "201":
+          description: Done.
+          content: {application/json: {schema: {$ref: "#/components/schemas/AssignedTags"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+    delete:
+      operationId: removeTags
+      summary: Remove tags
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/RemoveTags"}}}
+      responses:
+        "204": {description: Done.}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /v2/templates/{templateID}:
+    parameters:
+      - $ref: "#/components/parameters/templateID"
+    get:
+      operationId: getTemplate
+      summary: Describe a template
+      responses:
+        "200":
+          description: The template.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Template"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+    patch:
+      operationId: updateTemplate
+      summary: Change a template
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/TemplateUpdate"}}}
+      responses:
+        "200":
+          description: Done.
+          content: {application/json: {schema: {$ref: "#/components/schemas/TemplateNames"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /templates/{templateID}:
+    parameters:
+      - $ref: "#/components/parameters/templateID"
+    get:
+      operationId: getTemplateV1
+      summary: Describe a template and its builds
+      deprecated: true
+      responses:
+        "200":
+          description: The template.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Template"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+    delete:
+      operationId: deleteTemplate
+      summary: Delete a template or a snapshot
+      responses:
+        "204": {description: Sandboxes made from it go on.}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /templates/{templateID}/tags:
+    parameters:
+      - $ref: "#/components/parameters/templateID"
+    get:
+      operationId: listTags
+      summary: List a template's tags
+      responses:
+        "200":
+          description: The tags.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Tag"}}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /templates/{templateID}/builds:
+    parameters:
+      - $ref: "#/components/parameters/templateID"
+    get:
+      operationId: listBuilds
+      summary: List a template's builds
+      parameters:
+        - {name: statuses, in: query, schema: {type: string}, description: "With commas."}
+        - {name: tags, in: query, schema: {type: string}, description: "With commas."}
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/nextToken"
+      responses:
+        "200":
+          description: One page, newest first.
+          headers: {X-Next-Token: {$ref: "#/components/headers/nextToken"}}
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Build"}}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /templates/{templateID}/files/{hash}:
+    parameters:
+      - $ref: "#/components/parameters/templateID"
+      - $ref: "#/components/parameters/hash"
+    get:
+      operationId: findUpload
+      summary: Ask where to send the files of a COPY step
+      responses:
+        "201":
+          description: Where, and whether they are needed.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Upload"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /v2/templates/{templateID}/builds/{buildID}:
+    parameters:
+      - $ref: "#/components/parameters/templateID"
+      - $ref: "#/components/parameters/buildID"
+    post:
+      operationId: startBuild
+      summary: Give a build its recipe
+      parameters:
+        - $ref: "#/components/parameters/idempotencyKey"
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Recipe"}}}
+      responses:
+        "202": {description: It runs or waits for its turn.}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /templates/{templateID}/builds/{buildID}/status:
+    parameters:
+      - $ref: "#/components/parameters/templateID"
+      - $ref: "#/components/parameters/buildID"
+    get:
+      operationId: buildStatus
+      summary: Follow a build
+      parameters:
+        - {name: logsOffset, in: query, schema: {type: integer, format: int64, minimum: 0}}
+        - {name: limit, in: query, schema: {type: integer, format: int64, minimum: 0}}
+        - {name: level, in: query, schema: {$ref: "#/components/schemas/Level"}, description: "The least level."}
+      responses:
+        "200":
+          description: Its state and a page of its log.
+          content: {application/json: {schema: {$ref: "#/components/schemas/BuildStatus"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /templates/{templateID}/builds/{buildID}/logs:
+    parameters:
+      - $ref: "#/components/parameters/templateID"
+      - $ref: "#/components/parameters/buildID"
+    get:
+      operationId: buildLogs
+      summary: Read a build's log
+      parameters:
+        - {name: cursor, in: query, schema: {type: integer, format: int64, minimum: 0}, description: "Unix milliseconds."}
+        - {name: limit, in: query, schema: {type: integer, format: int64, minimum: 0}}
+        - {name: direction, in: query, schema: {type: string, enum: [forward, backward]}}
+        - {name: level, in: query, schema: {$ref: "#/components/schemas/Level"}, description: "The least level."}
+      responses:
+        "200":
+          description: One page.
+          content: {application/json: {schema: {$ref: "#/components/schemas/BuildLogs"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+components:
+  securitySchemes:
+    apiKey: {type: apiKey, in: header, name: X-API-Key}
+  headers:
+    nextToken: {description: Present if more remains., schema: {type: string}}
+  parameters:
+    sandboxID: {name: sandboxID, in: path, required: true, schema: {type: string}}
+    nodeID: {name: nodeID, in: path, required: true, schema: {type: string}}
+    templateID: {name: templateID, in: path, required: true, schema: {type: string}, description: "A name, with its slashes escaped."}
+    buildID: {name: buildID, in: path, required: true, schema: {type: string}}
+    hash: {name: hash, in: path, required: true, schema: {type: string}}
+    limit: {name: limit, in: query, schema: {type: integer, minimum: 1, default: 100}, description: A page has at most 100.}
+    nextToken: {name: nextToken, in: query, schema: {type: string}, description: The X-Next-Token of the page before.}
+    idempotencyKey:
+      name: Idempotency-Key
+      in: header
+      schema: {type: string, minLength: 1, maxLength: 255}
+      description: For 24 hours, a repeat of a successful request gets the first reply and does nothing.
+  responses:
+    error:
+      description: A failure. 503 comes with Retry-After.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+  schemas:
+    Level: {type: string, enum: [debug, info, warn, error]}
+    Strings: {type: array, items: {type: string}}
+    Pairs: {type: object, additionalProperties: {type: string}}
+    Seconds: {type: integer, minimum: 0, maximum: 315360000}
+    CPUCount: {type: integer, minimum: 1, maximum: 32}
+    MemoryMB: {type: integer, minimum: 128, maximum: 262144, multipleOf: 2}
+    DiskSizeMB: {type: integer, minimum: 64, maximum: 16777216}
+    BuildState: {type: string, enum: [waiting, building, ready, error]}
+    Error:
+      type: object
+      required: [code, message]
+      properties:
+        code: {type: integer, description: "The HTTP status."}
+        message: {type: string}
+        error_code: {type: string, description: "Set where a client has to tell failures apart."}
+        sandboxId: {type: string}
+        port: {type: integer}
+    NewSandbox:
+      type: object
+      required: [templateID]
+      properties:
+        templateID: {type: string, description: "NAME, NAME:TAG, NAME:BUILDID or a snapshot's ID."}
+        timeout: {type: integer, default: 300, description: "How long it runs."}
+        metadata: {$ref: "#/components/schemas/Pairs"}
+        envVars: {$ref: "#/components/schemas/Pairs"}
+        cpuCount: {$ref: "#/components/schemas/CPUCount"}
+        memoryMB: {$ref: "#/components/schemas/MemoryMB"}
+        secure: {type: boolean, description: "Whether the guest daemon asks for a token. On /v2 it always does."}
+        autoPause: {type: boolean, description: "Whether expiry pauses it or deletes it. If absent, the node's setting decides."}
+        autoPauseMemory: {type: boolean, default: true, description: "If false, expiry keeps only the disk."}
+        autoResume: {$ref: "#/components/schemas/AutoResume"}
+        pausedRetentionSeconds: {type: integer, minimum: 3600, nullable: true}
+        network: {$ref: "#/components/schemas/Network"}
+        allow_internet_access: {type: boolean, description: "If false, denyOut is 0.0.0.0/0."}
+    NewColdSandbox:
+      type: object
+      required: [image]
+      properties:
+        image: {type: string, description: "A reference to an image in a registry."}
+        diskSizeMB: {$ref: "#/components/schemas/DiskSizeMB"}
+        attachedDrives: {type: array, items: {$ref: "#/components/schemas/Drive"}, maxItems: 8}
+        timeout: {type: integer, default: 300, description: "How long it runs."}
+        metadata: {$ref: "#/components/schemas/Pairs"}
+        envVars: {$ref: "#/components/schemas/Pairs"}
+        cpuCount: {$ref: "#/components/schemas/CPUCount"}
+        memoryMB: {$ref: "#/components/schemas/MemoryMB"}
+        secure: {type: boolean, description: "Whether the guest daemon asks for a token. On /v2 it always does."}
+        autoPause: {type: boolean, description: "Whether expiry pauses it or deletes it. If absent, the node's setting decides."}
+        autoPauseMemory: {type: boolean, default: true, description: "If false, expiry keeps only the disk."}
+        autoResume: {$ref: "#/components/schemas/AutoResume"}
+        pausedRetentionSeconds: {type: integer, minimum: 3600, nullable: true}
+        network: {$ref: "#/components/schemas/Network"}
+        allowInternetAccess: {type: boolean, description: "If false, denyOut is 0.0.0.0/0."}
+    Drive:
+      type: object
+      required: [driveID, source]
+      properties:
+        driveID: {type: string, pattern: "^\\w[\\w.-]{0,47}$"}
+        source: {$ref: "#/components/schemas/DriveSource"}
+        readOnly: {type: boolean, default: true}
+        mountPath: {type: string, description: "By default /mnt/DRIVEID."}
+        subPath: {type: string, description: "The only directory of the image that is mounted."}
+        diskSizeMB: {$ref: "#/components/schemas/DiskSizeMB"}
+    DriveSource:
+      type: object
+      required: [image]
+      properties:
+        image: {type: string}
+    AutoResume:
+      type: object
+      required: [enabled]
+      properties:
+        enabled: {type: boolean, description: "Whether traffic resumes it from a pause."}
+    Network:
+      type: object
+      properties:
+        allowOut: {type: array, items: {type: string}, description: "Addresses, CIDRs, domains and *.domains. They beat denyOut."}
+        denyOut: {type: array, items: {type: string}, description: "Addresses and CIDRs."}
+        allowPublicTraffic: {type: boolean, default: true, nullable: true, description: "If false, its ports need its traffic token."}
+        exposeLocalhostPorts: {type: boolean, default: true, nullable: true}
+        maskRequestHost: {type: string, description: "The Host that its servers see. ${PORT} is the port."}
+        httpsPorts: {type: array, maxItems: 128, items: {type: integer}, description: "Ports on which its servers speak TLS."}
+    UpdateNetwork:
+      type: object
+      properties:
+        allowOut: {type: array, items: {type: string}, description: "Addresses, CIDRs, domains and *.domains. They beat denyOut."}
+        denyOut: {type: array, items: {type: string}, description: "Addresses and CIDRs."}
+        allow_internet_access: {type: boolean}
+    Sandbox:
+      type: object
+      required: [sandboxID, templateID, clientID, envdVersion, cpuCount, memoryMB]
+      properties:
+        sandboxID: {type: string}
+        templateID: {type: string}
+        alias: {type: string}
+        clientID: {type: string, description: "Obsolete."}
+        domain: {type: string, description: "Its ports are at PORT-ID.DOMAIN."}
+        envdVersion: {type: string}
+        envdAccessToken: {type: string}
+        trafficAccessToken: {type: string}
+        cpuCount: {$ref: "#/components/schemas/CPUCount"}
+        memoryMB: {$ref: "#/components/schemas/MemoryMB"}
+    SandboxInfo:
+      type: object
+      required: [sandboxID, templateID, clientID, envdVersion, cpuCount, memoryMB, diskSizeMB, state, startedAt, endAt, metadata,
+        lifecycle, network, pausedRetentionSeconds, expiresAt]
+      properties:
+        sandboxID: {type: string}
+        templateID: {type: string}
+        alias: {type: string}
+        clientID: {type: string, description: "Obsolete."}
+        domain: {type: string, description: "Its ports are at PORT-ID.DOMAIN."}
+        envdVersion: {type: string}
+        envdAccessToken: {type: string}
+        trafficAccessToken: {type: string}
+        cpuCount: {$ref: "#/components/schemas/CPUCount"}
+        memoryMB: {$ref: "#/components/schemas/MemoryMB"}
+        diskSizeMB: {type: integer, format: int64}
+        state: {type: string, enum: [running, paused]}
+        pauseMode: {type: string, enum: [full, filesystem]}
+        durability: {type: string, enum: [local, durable], description: "Whether a paused sandbox has reached the repository."}
+        startedAt: {type: string, format: date-time}
+        endAt: {type: string, format: date-time}
+        metadata: {$ref: "#/components/schemas/Pairs"}
+        lifecycle: {$ref: "#/components/schemas/Lifecycle"}
+        allowInternetAccess: {type: boolean}
+        network: {$ref: "#/components/schemas/Network"}
+        pausedRetentionSeconds: {type: integer, nullable: true}
+        expiresAt: {type: string, format: date-time, nullable: true, description: "When a paused sandbox is deleted."}
+    Lifecycle:
+      type: object
+      required: [onTimeout, autoResume]
+      properties:
+        onTimeout: {type: string, enum: [pause, kill]}
+        autoResume: {type: boolean}
+    Connect:
+      type: object
+      properties:
+        timeout: {type: integer, default: 300, description: "The least that it runs from now."}
+        memory: {type: boolean, default: true, description: "If false, it boots from its disk, and may change its size."}
+        cpuCount: {$ref: "#/components/schemas/CPUCount"}
+        memoryMB: {$ref: "#/components/schemas/MemoryMB"}
+    Pause:
+      type: object
+      properties:
+        memory: {type: boolean, default: true, description: "If false, only the disk is kept."}
+        requireHealthyGuest: {type: boolean, description: "Gives 503 unless the guest daemon answers."}
+    Timeout:
+      type: object
+      required: [timeout]
+      properties:
+        timeout: {$ref: "#/components/schemas/Seconds"}
+    Refresh:
+      type: object
+      properties:
+        duration: {type: integer, default: 300, description: "The least that it runs from now."}
+    Retention:
+      type: object
+      properties:
+        pausedRetentionSeconds: {type: integer, minimum: 3600, nullable: true, description: "Null is until it is deleted."}
+    Fork:
+      type: object
+      properties:
+        count: {type: integer, minimum: 1, maximum: 100, default: 1}
+        timeout: {type: integer, default: 300}
+    ForkResult:
+      type: object
+      properties:
+        sandbox: {$ref: "#/components/schemas/Sandbox"}
+        error: {$ref: "#/components/schemas/Error"}
+    NewSnapshot:
+      type: object
+      properties:
+        name: {type: string}
+        memory: {type: boolean, default: true}
+        retentionSeconds: {type: integer, minimum: 1}
+    Snapshot:
+      type: object
+      required: [snapshotID, names]
+      properties:
+        snapshotID: {type: string}
+        names: {$ref: "#/components/schemas/Strings"}
+        expiresAt: {type: string, format: date-time}
+    Metric:
+      type: object
+      description: As the guest reports it. Sizes are in bytes.
+      required: [timestamp, timestampUnix, cpuCount, cpuUsedPct, memUsed, memTotal, memCache, diskUsed, diskTotal]
+      properties:
+        timestamp: {type: string, format: date-time}
+        timestampUnix: {type: integer, format: int64}
+        cpuCount: {type: integer}
+        cpuUsedPct: {type: number, minimum: 0, maximum: 100}
+        memUsed: {type: integer, format: int64}
+        memTotal: {type: integer, format: int64}
+        memCache: {type: integer, format: int64}
+        diskUsed: {type: integer, format: int64}
+        diskTotal: {type: integer, format: int64}
+    SandboxMetrics:
+      type: object
+      required: [sandboxes]
+      properties:
+        sandboxes: {type: object, additionalProperties: {$ref: "#/components/schemas/Metric"}}
+    SandboxLogEntry:
+      type: object
+      required: [timestamp, level, message, fields]
+      properties:
+        timestamp: {type: string, format: date-time}
+        level: {$ref: "#/components/schemas/Level"}
+        message: {type: string}
+        fields: {$ref: "#/components/schemas/Pairs"}
+    SandboxLogs:
+      type: object
+      required: [logs]
+      properties:
+        logs: {type: array, items: {$ref: "#/components/schemas/SandboxLogEntry"}}
+    SandboxLogsV1:
+      type: object
+      required: [logs, logEntries]
+      properties:
+        logs: {type: array, items: {$ref: "#/components/schemas/SandboxLogLine"}}
+        logEntries: {type: array, items: {$ref: "#/components/schemas/SandboxLogEntry"}}
+    SandboxLogLine:
+      type: object
+      required: [timestamp, line]
+      properties:
+        timestamp: {type: string, format: date-time}
+        line: {type: string}
+    Node:
+      type: object
+      required: [id, serviceInstanceID, clusterID, status, version, commit, runtime, machineInfo, metrics, sandboxCount,
+        sandboxStartingCount, sandboxPausedCount, createSuccesses, createFails, cachedBuilds]
+      properties:
+        id: {type: string}
+        serviceInstanceID: {type: string, description: "New at each start."}
+        clusterID: {type: string, format: uuid, description: "The same for all nodes of one repository."}
+        status: {type: string, enum: [ready]}
+        version: {type: string}
+        commit: {type: string}
+        runtime: {type: string, enum: [firecracker, qemu]}
+        machineInfo: {$ref: "#/components/schemas/MachineInfo"}
+        metrics: {$ref: "#/components/schemas/NodeMetrics"}
+        sandboxCount: {type: integer}
+        sandboxStartingCount: {type: integer}
+        sandboxPausedCount: {type: integer}
+        createSuccesses: {type: integer, format: int64}
+        createFails: {type: integer, format: int64}
+        cachedBuilds: {$ref: "#/components/schemas/Strings"}
+    MachineInfo:
+      type: object
+      required: [cpuFamily, cpuModel, cpuModelName, cpuArchitecture]
+      properties:
+        cpuFamily: {type: string}
+        cpuModel: {type: string}
+        cpuModelName: {type: string}
+        cpuArchitecture: {type: string}
+    NodeMetrics:
+      type: object
+      required: [cpuCount, cpuPercent, memoryTotalBytes, memoryUsedBytes, allocatedCPU, allocatedMemoryBytes, pausedAllocatedCPU,
+        pausedAllocatedMemoryBytes, disks]
+      properties:
+        cpuCount: {type: integer}
+        cpuPercent: {type: integer, description: "Since the request before."}
+        memoryTotalBytes: {type: integer, format: int64}
+        memoryUsedBytes: {type: integer, format: int64}
+        allocatedCPU: {type: integer}
+        allocatedMemoryBytes: {type: integer, format: int64}
+        pausedAllocatedCPU: {type: integer}
+        pausedAllocatedMemoryBytes: {type: integer, format: int64}
+        disks: {type: array, items: {$ref: "#/components/schemas/NodeDisk"}}
+    NodeDisk:
+      type: object
+      required: [mountPoint, device, filesystemType, usedBytes, totalBytes]
+      properties:
+        mountPoint: {type: string}
+        device: {type: string}
+        filesystemType: {type: string}
+        usedBytes: {type: integer, format: int64}
+        totalBytes: {type: integer, format: int64}
+    NewBuild:
+      type: object
+      properties:
+        name: {type: string, description: "NAME or NAME:TAG."}
+        alias: {type: string, deprecated: true}
+        tags: {$ref: "#/components/schemas/Strings"}
+        cpuCount: {$ref: "#/components/schemas/CPUCount"}
+        memoryMB: {$ref: "#/components/schemas/MemoryMB"}
+        maxCpuCount: {$ref: "#/components/schemas/CPUCount"}
+        maxMemoryMB: {$ref: "#/components/schemas/MemoryMB"}
+        minFreeDiskMb: {type: integer}
+    CreatedBuild:
+      type: object
+      required: [templateID, buildID, public, names, aliases, tags]
+      properties:
+        templateID: {type: string}
+        buildID: {type: string, format: uuid}
+        public: {type: boolean}
+        names: {$ref: "#/components/schemas/Strings"}
+        aliases: {$ref: "#/components/schemas/Strings"}
+        tags: {$ref: "#/components/schemas/Strings"}
+    Upload:
+      type: object
+      required: [present, url]
+      properties:
+        present: {type: boolean}
+        url: {type: string, description: "Takes a PUT of a tar, plain or gzipped, without an API key."}
+    Recipe:
+      type: object
+      properties:
+        fromImage: {type: string}
+        fromTemplate: {type: string}
+        fromImageRegistry: {$ref: "#/components/schemas/RegistryLogin"}
+        steps: {type: array, items: {$ref: "#/components/schemas/Step"}}
+        startCmd: {type: string}
+        readyCmd: {type: string}
+        force: {type: boolean, description: "Runs every step, cached or not."}
+        dockerfile: {type: boolean, description: "Asks for Docker's rules where E2B's differ."}
+    RegistryLogin:
+      type: object
+      required: [type]
+      properties:
+        type: {type: string, enum: [registry]}
+        username: {type: string}
+        password: {type: string, format: password}
+    Step:
+      type: object
+      required: [type, args]
+      properties:
+        type: {type: string, enum: [RUN, COPY, ENV, WORKDIR, USER, ARG, EXEC]}
+        args: {$ref: "#/components/schemas/Strings"}
+        filesHash: {type: string}
+        force: {type: boolean}
+    BuildStatus:
+      type: object
+      required: [templateID, buildID, status, logs, logEntries]
+      properties:
+        templateID: {type: string}
+        buildID: {type: string, format: uuid}
+        status: {$ref: "#/components/schemas/BuildState"}
+        logs: {$ref: "#/components/schemas/Strings"}
+        logEntries: {type: array, items: {$ref: "#/components/schemas/BuildLogEntry"}}
+        reason: {$ref: "#/components/schemas/BuildFailure"}
+    BuildLogEntry:
+      type: object
+      required: [timestamp, level, message]
+      properties:
+        timestamp: {type: string, format: date-time}
+        level: {$ref: "#/components/schemas/Level"}
+        message: {type: string}
+        step: {type: string}
+    BuildLogs:
+      type: object
+      required: [logs]
+      properties:
+        logs: {type: array, items: {$ref: "#/components/schemas/BuildLogEntry"}}
+    BuildFailure:
+      type: object
+      required: [message]
+      properties:
+        message: {type: string}
+        step: {type: string, description: "base, a step's number from 1, or finalize."}
+    Build:
+      type: object
+      required: [buildID, status, createdAt, updatedAt, cpuCount, memoryMB, envdVersion, tags]
+      properties:
+        buildID: {type: string, format: uuid}
+        status: {$ref: "#/components/schemas/BuildState"}
+        createdAt: {type: string, format: date-time}
+        updatedAt: {type: string, format: date-time}
+        finishedAt: {type: string, format: date-time}
+        cpuCount: {type: integer}
+        memoryMB: {type: integer}
+        maxCpuCount: {type: integer}
+        maxMemoryMB: {type: integer}
+        diskSizeMB: {type: integer, format: int64}
+        envdVersion: {type: string}
+        tags: {$ref: "#/components/schemas/Strings"}
+    Template:
+      type: object
+      required: [templateID, names, aliases, public, isDefault, createdAt, updatedAt, buildID, buildStatus, buildCount, cpuCount,
+        memoryMB, diskSizeMB, envdVersion, createdBy, lastSpawnedAt, spawnCount]
+      properties:
+        templateID: {type: string, description: "Its name."}
+        names: {$ref: "#/components/schemas/Strings"}
+        aliases: {$ref: "#/components/schemas/Strings"}
+        public: {type: boolean}
+        isDefault: {type: boolean}
+        createdAt: {type: string, format: date-time}
+        updatedAt: {type: string, format: date-time}
+        buildID: {type: string}
+        buildStatus: {$ref: "#/components/schemas/BuildState"}
+        buildCount: {type: integer}
+        cpuCount: {type: integer}
+        memoryMB: {type: integer}
+        diskSizeMB: {type: integer, format: int64}
+        envdVersion: {type: string}
+        defaultBuild: {$ref: "#/components/schemas/Build"}
+        builds: {type: array, items: {$ref: "#/components/schemas/Build"}}
+        createdBy: {type: object, nullable: true, description: "Always null."}
+        lastSpawnedAt: {type: string, format: date-time, nullable: true, description: "Always null."}
+        spawnCount: {type: integer, description: "Always 0."}
+    TemplateAlias:
+      type: object
+      required: [templateID, public]
+      properties:
+        templateID: {type: string}
+        public: {type: boolean}
+    TemplateUpdate:
+      type: object
+      properties:
+        public: {type: boolean}
+    TemplateNames:
+      type: object
+      required: [names]
+      properties:
+        names: {$ref: "#/components/schemas/Strings"}
+    Tag:
+      type: object
+      required: [tag, buildID, createdAt]
+      properties:
+        tag: {type: string}
+        buildID: {type: string, format: uuid}
+        createdAt: {type: string, format: date-time}
+    NewTags:
+      type: object
+      required: [target, tags]
+      properties:
+        target: {type: string, description: "NAME:TAG or NAME:BUILDID."}
+        tags: {$ref: "#/components/schemas/Strings"}
+    AssignedTags:
+      type: object
+      required: [buildID, tags]
+      properties:
+        buildID: {type: string, format: uuid}
+        tags: {$ref: "#/components/schemas/Strings"}
+    RemoveTags:
+      type: object
+      required: [name, tags]
+      properties:
+        name: {type: string}
+        tags: {$ref: "#/components/schemas/Strings"}

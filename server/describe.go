@@ -1,0 +1,52 @@
+package server
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"os"
+	"runtime/debug"
+	"strings"
+
+	"github.com/google/uuid"
+
+	"aenv/server/api"
+	"aenv/server/internal/hostinfo"
+)
+
+// nodeID returns the home's identity, which it makes once.
+func (h home) nodeID() (string, error) {
+	data, err := os.ReadFile(h.path("node-id"))
+	if errors.Is(err, fs.ErrNotExist) {
+		data = []byte(uuid.NewString() + "\n")
+		err = writeFile(h.path("node-id"), data, 0o600)
+	}
+	return strings.TrimSpace(string(data)), err
+}
+
+// describer returns what /nodes calls to describe the node, but for its sandboxes.
+func (n *node) describer(h home, id string) func() (api.Node, error) {
+	fixed := api.Node{
+		ID: id, ServiceInstanceID: uuid.NewString(), ClusterID: uuid.NewSHA1(uuid.Nil, []byte(n.repo.ID())).String(),
+		Status: "ready", Runtime: n.host.Runtime.Identity().Runtime, CachedBuilds: []string{},
+	}
+	fixed.Version, fixed.Commit = version()
+	meter := &hostinfo.Meter{Dirs: []string{h.dir, h.path("staging"), h.path("cache"), h.Repo}}
+	return func() (node api.Node, err error) {
+		node = fixed
+		node.MachineInfo, node.Metrics, err = meter.Read()
+		return node, err
+	}
+}
+
+func version() (release, commit string) {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		release = info.Main.Version
+		for _, setting := range info.Settings {
+			if setting.Key == "vcs.revision" {
+				commit = setting.Value
+			}
+		}
+	}
+	return cmp.Or(release, "unknown"), cmp.Or(commit, "unknown")
+}

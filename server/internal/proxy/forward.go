@@ -1,0 +1,86 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httputil"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+
+	"aenv/runtime/guest"
+	"aenv/server/api"
+	"aenv/server/internal/machine"
+	"aenv/server/internal/rest"
+	"aenv/server/internal/sandbox"
+)
+
+// forward streams both ways without buffering, until the machine stops.
+func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, m *machine.Machine, t *target, ingress sandbox.Ingress) {
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	defer context.AfterFunc(m.Alive(), cancel)()
+	proxy := httputil.ReverseProxy{
+		Transport:     m,
+		FlushInterval: -1,
+		BufferPool:    &buffers,
+		ErrorLog:      quiet,
+		Rewrite:       func(pr *httputil.ProxyRequest) { p.rewrite(pr, t, ingress) },
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			failure := &api.Error{Code: http.StatusBadGateway, SandboxID: t.id, Port: t.port}
+			switch {
+			case m.Alive().Err() != nil:
+				failure.Message = notFound
+			case errors.Is(err, syscall.ECONNREFUSED):
+				failure.Message = portClosed
+			default:
+				failure.Message = fmt.Sprintf("The sandbox is running but gave no valid answer: %.200v", err)
+			}
+			rest.WriteError(w, failure)
+		},
+	}
+	// Without this, an answer that starts early would cut the request's body off.
+	_ = http.NewResponseController(w).EnableFullDuplex()
+	proxy.ServeHTTP(w, r.WithContext(ctx))
+}
+
+func (p *Proxy) rewrite(pr *httputil.ProxyRequest, t *target, ingress sandbox.Ingress) {
+	out, port := pr.Out, strconv.Itoa(t.port)
+	out.URL = new(*t.url)
+	out.URL.Scheme, out.URL.Host = "http", "guest:"+port
+	if slices.Contains(ingress.HTTPSPorts, t.port) {
+		out.URL.Scheme = "https"
+	}
+	for _, name := range []string{api.HeaderSandboxID, api.HeaderSandboxPort, api.HeaderAgentENVID, api.HeaderAgentENVPort, api.HeaderTrafficToken} {
+		out.Header.Del(name)
+	}
+	// Another key may be meant for a server in the guest.
+	if slices.ContainsFunc(out.Header.Values(api.HeaderAPIKey), func(key string) bool { return equal(key, p.APIKey) }) {
+		out.Header.Del(api.HeaderAPIKey)
+	}
+	if t.port == guest.Port {
+		return
+	}
+	pr.SetXForwarded()
+	if ingress.MaskHost != "" {
+		out.Host = strings.ReplaceAll(ingress.MaskHost, api.PortVariable, port)
+	}
+}
+
+// quiet drops the complaints about broken streams, which every pause causes.
+var quiet = log.New(io.Discard, "", 0)
+
+const bufferSize = 32 << 10
+
+type bufferPool struct{ pool sync.Pool }
+
+var buffers = bufferPool{sync.Pool{New: func() any { return new([bufferSize]byte) }}}
+
+func (p *bufferPool) Get() []byte  { return p.pool.Get().(*[bufferSize]byte)[:] }
+func (p *bufferPool) Put(b []byte) { p.pool.Put((*[bufferSize]byte)(b)) }

@@ -1,0 +1,45 @@
+package replay
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestOnce(t *testing.T) {
+	dir, calls := t.TempDir(), 0
+	open := func() *Log {
+		l, err := Open(dir)
+		require.NoError(t, err)
+		return l
+	}
+	count := func() (int, error) { calls++; return calls, nil }
+	expect := func(l *Log, key, request string, want int, wantErr error) {
+		t.Helper()
+		got, err := Once(l, key, []byte(request), count)
+		require.ErrorIs(t, err, wantErr)
+		require.Equal(t, want, got)
+	}
+	l := open()
+	expect(l, "a", "x", 1, nil)
+	expect(l, "a", "x", 1, nil)
+	expect(l, "a", "y", 0, ErrMismatch)
+	expect(open(), "a", "x", 1, nil)
+
+	failure := errors.New("no")
+	_, err := Once(l, "../b", []byte("x"), func() (int, error) {
+		expect(l, "../b", "x", 0, ErrPending)
+		expect(l, "../b", "y", 0, ErrMismatch)
+		expect(open(), "../b", "x", 0, ErrLost) // as after a crash here
+		return 0, failure
+	})
+	require.ErrorIs(t, err, failure)
+	expect(l, "../b", "y", 2, nil)
+
+	l.forgetBefore(time.Now().Add(-Lifetime))
+	expect(l, "a", "x", 1, nil)
+	l.forgetBefore(time.Now().Add(time.Second))
+	expect(l, "a", "x", 3, nil)
+}

@@ -1,0 +1,127 @@
+package rest
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"aenv/repo"
+	"aenv/server/api"
+	"aenv/server/internal/sandbox"
+	"aenv/server/internal/template"
+)
+
+const (
+	maxDrives = 8
+	minDiskMB = 64
+)
+
+func (s *Service) create(r *http.Request) (reply, error)   { return s.createFromTemplate(r, true) }
+func (s *Service) createV1(r *http.Request) (reply, error) { return s.createFromTemplate(r, false) }
+
+func (s *Service) createFromTemplate(r *http.Request, alwaysSecure bool) (reply, error) {
+	body, err := decode[api.NewSandbox](r)
+	c := checker{err}
+	if body.TemplateID == "" {
+		c.fail(invalid("templateID is required"))
+	}
+	spec := c.spec(body)
+	if c.err != nil {
+		return reply{}, c.err
+	}
+	spec.Secure = spec.Secure || alwaysSecure
+	return s.createSandbox(r, spec)
+}
+
+func (s *Service) createCold(r *http.Request) (reply, error) {
+	body, err := decode[api.NewColdSandbox](r)
+	c := checker{err}
+	if body.Image == "" {
+		c.fail(invalid("image is required"))
+	}
+	body.AllowInternetAccess = cmp.Or(body.Internet, body.AllowInternetAccess)
+	spec := c.spec(body.NewSandbox)
+	spec.Cold = &template.ColdSpec{Image: body.Image, DiskBytes: c.diskSize("diskSizeMB", body.DiskSizeMB), Drives: c.drives(body.AttachedDrives)}
+	c.unused("extraBootArgs", body.ExtraBootArgs)
+	c.unused("customExtensionParams", body.CustomExtensionParams)
+	if c.err != nil {
+		return reply{}, c.err
+	}
+	return s.createSandbox(r, spec)
+}
+
+func (s *Service) createSandbox(r *http.Request, spec sandbox.Spec) (reply, error) {
+	record, err := s.Sandboxes.Create(r.Context(), spec)
+	return reply{status: http.StatusCreated, body: s.access(record), sandboxID: record.ID}, err
+}
+
+func (c *checker) spec(body api.NewSandbox) sandbox.Spec {
+	network := cmp.Or(body.Network, new(api.Network))
+	spec := sandbox.Spec{
+		Settings: sandbox.Settings{
+			Template:          body.TemplateID,
+			Metadata:          body.Metadata,
+			Env:               c.env(body.EnvVars),
+			AutoPause:         isTrue(body.AutoPause),
+			AutoPauseDiskOnly: isFalse(body.AutoPauseMemory),
+			AutoResume:        body.AutoResume != nil && body.AutoResume.Enabled,
+			Retention:         c.retention(body.PausedRetention),
+			Egress:            c.egress(network.Egress, body.AllowInternetAccess),
+			Ingress:           c.ingress(*network),
+		},
+		Size:          c.size(body.CPUCount, body.MemoryMB),
+		Timeout:       c.timeout(body.Timeout, defaultTimeout),
+		DefaultExpiry: body.AutoPause == nil,
+	}
+	// The daemon's port is open in a private sandbox too, and could read all the others.
+	spec.Secure = isTrue(body.Secure) || spec.Ingress.Private
+	if spec.AutoResume && spec.AutoPauseDiskOnly {
+		c.fail(invalid("autoResume needs the memory that autoPauseMemory: false drops"))
+	}
+	c.unused("volumeMounts", body.VolumeMounts)
+	c.unused("iam", body.IAM)
+	return spec
+}
+
+func (c *checker) diskSize(field string, megabytes *int64) int64 {
+	return c.number(field, megabytes, 0, minDiskMB, repo.MaxVolume>>20) << 20
+}
+
+var (
+	driveID       = regexp.MustCompile(`^\w[\w.-]{0,47}$`)
+	reservedPaths = []string{"/proc", "/sys", "/dev", "/run"}
+)
+
+func (c *checker) drives(list []api.Drive) (drives []template.ColdDrive) {
+	if len(list) > maxDrives {
+		c.fail(invalid("attachedDrives: a sandbox takes at most %d, not %d", maxDrives, len(list)))
+		return nil
+	}
+	for i, in := range list {
+		field := fmt.Sprintf("attachedDrives[%d]", i)
+		d := template.ColdDrive{
+			ID: in.DriveID, Image: in.Source.Image, Path: path.Clean(cmp.Or(in.MountPath, "/mnt/"+in.DriveID)), SubPath: in.SubPath,
+			ReadOnly: !isFalse(in.ReadOnly), DiskBytes: c.diskSize(field+".diskSizeMB", in.DiskSizeMB),
+		}
+		within := func(dir string) bool { return strings.HasPrefix(d.Path+"/", dir+"/") }
+		switch {
+		case !driveID.MatchString(d.ID):
+			c.fail(invalid("%s.driveID must be 1 to 48 letters, digits, '.', '_' or '-', not %.60q", field, d.ID))
+		case d.Image == "":
+			c.fail(invalid("%s.source.image is required", field))
+		case !path.IsAbs(d.Path) || d.Path == "/" || slices.ContainsFunc(reservedPaths, within) || strings.Contains(d.Path, "\x00"):
+			c.fail(invalid("%s.mountPath must be an absolute path below / and outside %s, not %.200q", field, strings.Join(reservedPaths, ", "), d.Path))
+		case d.SubPath != "" && (!filepath.IsLocal(d.SubPath) || strings.Contains(d.SubPath, "\x00")):
+			c.fail(invalid("%s.subPath must be a relative path inside the drive, not %.200q", field, d.SubPath))
+		case slices.ContainsFunc(drives, func(other template.ColdDrive) bool { return other.ID == d.ID || other.Path == d.Path }):
+			c.fail(invalid("%s has the driveID or the mountPath of an earlier drive", field))
+		}
+		drives = append(drives, d)
+	}
+	return drives
+}

@@ -1,0 +1,49 @@
+package rest
+
+import (
+	"time"
+
+	"aenv/server/api"
+	"aenv/server/internal/sandbox"
+	"aenv/server/internal/template"
+)
+
+func (s *Service) access(r sandbox.Record) api.Sandbox {
+	name, _ := template.Split(r.Template)
+	return api.Sandbox{
+		SandboxID: r.ID, TemplateID: name, Alias: r.Template, ClientID: "aenv", Domain: s.Domain,
+		EnvdVersion: r.Model.Guest, EnvdAccessToken: r.AccessToken, TrafficAccessToken: r.TrafficToken,
+		CPUCount: r.Model.CPUs, MemoryMB: r.Model.MemoryMiB,
+	}
+}
+
+func (s *Service) info(r sandbox.Record) api.SandboxInfo {
+	info := api.SandboxInfo{
+		Sandbox: s.access(r), State: string(r.State), StartedAt: r.StartedAt, EndAt: r.EndAt,
+		DiskSizeMB: r.DiskBytes >> 20, Metadata: r.Metadata, Lifecycle: api.Lifecycle{OnTimeout: "kill", AutoResume: r.AutoResume},
+		AllowInternetAccess: r.Egress.Internet, Network: networkOf(r.Settings),
+	}
+	if info.Metadata == nil {
+		info.Metadata = map[string]string{}
+	}
+	if r.AutoPause {
+		info.Lifecycle.OnTimeout = "pause"
+	}
+	if r.Durable() {
+		info.Durability = api.Durable
+	} else if r.State == sandbox.Paused {
+		info.Durability = api.Local
+	}
+	if r.DiskOnly {
+		info.PauseMode = "filesystem"
+	} else if r.State == sandbox.Paused {
+		info.PauseMode = "full"
+	}
+	if r.Retention != 0 {
+		info.PausedRetention = new(int64(r.Retention / time.Second))
+	}
+	if !r.ExpiresAt.IsZero() {
+		info.ExpiresAt = &r.ExpiresAt
+	}
+	return info
+}

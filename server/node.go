@@ -1,0 +1,116 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"aenv/blockdev/blockd"
+	"aenv/repo"
+	"aenv/runtime/detect"
+	"aenv/runtime/network/egress"
+	"aenv/server/internal/machine"
+	"aenv/server/internal/sandbox"
+)
+
+const readyNetworks = 16
+
+// node is everything behind the routes.
+type node struct {
+	repo      *repo.Repo
+	host      *machine.Host
+	templates templates
+	sandboxes *sandbox.Manager
+}
+
+func openNode(ctx context.Context, h home, options Options) (*node, error) {
+	r, err := h.openRepo(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if how, err := r.Probe(ctx); err != nil {
+		return nil, err
+	} else if how != "" {
+		options.Log.Info("probed the repository", "repo", r.String(), "conditional_writes", how)
+	}
+	host, err := openHost(ctx, h, options)
+	if err != nil {
+		return nil, err
+	}
+	n := &node{repo: r, host: host}
+	if n.templates, err = openTemplates(ctx, h, r, host); err == nil {
+		if n.sandboxes, err = sandbox.Open(ctx, n.sandboxOptions(h)); err != nil {
+			n.templates.close()
+		}
+	}
+	if err != nil {
+		// Sandboxes may be running, so the block server stays.
+		host.Networks.Close()
+		host.Blocks.Close()
+		return nil, err
+	}
+	return n, nil
+}
+
+func (n *node) sandboxOptions(h home) sandbox.Options {
+	return sandbox.Options{
+		Host: n.host, Templates: n.templates.Templates, Repo: n.repo, Dir: h.path("sandboxes"), Log: n.host.Log,
+		AutoPause: h.Sandbox.AutoPause, AutoPauseRetention: h.Sandbox.AutoPauseRetention.Duration,
+		SnapshotRetention: h.Sandbox.SnapshotRetention.Duration,
+		CommitDelay:       h.Storage.CommitDelay.Duration, GuestTimeout: h.Sandbox.GuestTimeout.Duration,
+		MetricsInterval: h.Sandbox.MetricsInterval.Duration,
+	}
+}
+
+func openHost(ctx context.Context, h home, options Options) (*machine.Host, error) {
+	kernel, choices, err := h.vmOptions()
+	if err != nil {
+		return nil, err
+	}
+	rt, why, err := detect.Choose(ctx, choices)
+	if err != nil {
+		return nil, err
+	}
+	options.Log.Info(why)
+	if err := os.MkdirAll(h.path("run", "vms"), 0o700); err != nil {
+		return nil, err
+	}
+	networks, err := egress.Open(h.Network, readyNetworks, options.Log)
+	if err != nil {
+		return nil, err
+	}
+	blocks, err := blockd.Start(ctx, options.BlockServer, blockd.Config{
+		Repo: h.Repo, RunDir: h.path("run", "blocks"), StagingDir: h.path("staging"), CacheDir: h.path("cache"),
+		CacheBytes: int64(h.Storage.CacheSize), StagingBytes: int64(h.Storage.StagingSize), ReadDeadline: h.Storage.ReadDeadline.Duration,
+		Registry: h.Registry,
+	})
+	if err != nil {
+		networks.Close()
+		return nil, err
+	}
+	return &machine.Host{
+		Runtime: rt, Kernel: kernel, Blocks: blocks, Networks: networks,
+		Dir: h.path("run", "vms"), Timeout: h.Sandbox.StartTimeout.Duration, Log: options.Log,
+	}, nil
+}
+
+func (n *node) close() error {
+	n.templates.close()
+	running := n.sandboxes.Close()
+	n.host.Wait()
+	if err := n.host.Networks.Close(); err != nil {
+		n.host.Log.Warn("cannot undo all of the host's network set-up", "error", err)
+	}
+	defer n.host.Blocks.Close()
+	select {
+	case <-n.host.Blocks.Done():
+		return n.host.Reap() // their memory and disks are gone
+	default:
+	}
+	if running > 0 {
+		return fmt.Errorf("%d sandboxes could not be paused, and run on until the next start adopts them", running)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), n.host.Timeout)
+	defer cancel()
+	return n.host.Blocks.Shutdown(ctx)
+}
