@@ -268,7 +268,11 @@ func (n *node) requireSource(src Source, want content) {
 	v := n.open(src, want)
 	n.requireFile(v.Disks[0], want.disk)
 	n.requireFile(v.Memory, want.memory)
-	n.requireFile(v.State, want.state)
+	if want.state == nil {
+		require.Empty(n, v.State)
+	} else {
+		n.requireFile(v.State, want.state)
+	}
 	v.close()
 }
 
