@@ -23,12 +23,14 @@ type flight struct {
 	chunk repo.Chunk
 	batch *batch
 	done  chan struct{}
-	plain []byte // nil if the batch failed
+	// One of these is set, unless the batch failed.
+	plain, unverified []byte
 }
 
 // batch is one call of FetchChunks.
 type batch struct {
 	flights []*flight
+	lazy    bool // its chunks are decoded only when they are read
 	err     error
 	done    chan struct{}
 }
@@ -60,6 +62,14 @@ func (c *Cache) fetch(ctx context.Context, chunks []repo.Chunk, missing []int, p
 			case <-f.done:
 			case <-ctx.Done():
 				return ctx.Err()
+			}
+			if f.unverified != nil {
+				if plain[i] = decode(f.chunk, f.unverified); plain[i] != nil {
+					c.remember(f.chunk.Digest, plain[i])
+				} else {
+					missing = append(missing, i) // a fetch of its own names the damage
+				}
+				continue
 			}
 			if plain[i] = f.plain; f.plain != nil {
 				continue
@@ -115,23 +125,18 @@ func (c *Cache) run(b *batch, count *int) {
 	for i, f := range b.flights {
 		chunks[i] = f.chunk
 	}
-	err := c.repo.FetchChunks(ctx, chunks, func(i int, stored, plain []byte) {
-		if len(stored) == len(plain) {
-			stored = plain
-		} else {
-			stored = bytes.Clone(stored) // it is part of a much larger read
-		}
-		c.remember(chunks[i].Digest, plain)
-		c.filler.add(fill{chunk: chunks[i], stored: stored, verified: true})
-		b.flights[i].plain = plain
-		c.land(b.flights[i])
-	})
+	var err error
+	if b.lazy {
+		err = c.repo.FetchUnverified(ctx, chunks, func(i int, stored []byte) { c.stock(b.flights[i], stored) })
+	} else {
+		err = c.repo.FetchChunks(ctx, chunks, func(i int, stored, plain []byte) { c.keep(b.flights[i], stored, plain) })
+	}
 	if c.ctx.Err() != nil {
 		err = errClosed
 	}
 	b.err = err
 	for _, f := range b.flights {
-		if f.plain == nil {
+		if f.plain == nil && f.unverified == nil {
 			c.land(f)
 		}
 	}
@@ -139,6 +144,30 @@ func (c *Cache) run(b *batch, count *int) {
 	defer c.mu.Unlock()
 	c.leave(count)
 	close(b.done)
+}
+
+// keep lands a verified chunk in both tiers.
+func (c *Cache) keep(f *flight, stored, plain []byte) {
+	if len(stored) == len(plain) {
+		stored = plain
+	} else {
+		stored = bytes.Clone(stored) // it is part of a much larger read
+	}
+	c.remember(f.chunk.Digest, plain)
+	c.filler.add(fill{chunk: f.chunk, stored: stored, verified: true})
+	f.plain = plain
+	c.land(f)
+}
+
+// stock lands a chunk as it is in the disk's queue, or failing that in memory.
+func (c *Cache) stock(f *flight, stored []byte) {
+	if !c.filler.addLater(fill{chunk: f.chunk, stored: stored}) {
+		if plain := decode(f.chunk, stored); plain != nil {
+			c.remember(f.chunk.Digest, plain)
+		}
+	}
+	f.unverified = stored
+	c.land(f)
 }
 
 func (c *Cache) land(f *flight) {

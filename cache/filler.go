@@ -48,6 +48,7 @@ type filler struct {
 
 	mu      sync.Mutex
 	queue   []fill
+	waiting [2][]fill            // the older first
 	pending map[repo.Digest]fill // queued or being written
 	queued  int                  // cost of pending
 	touches []repo.Digest
@@ -121,19 +122,55 @@ func decode(c repo.Chunk, stored []byte) []byte {
 func (f *filler) add(p fill) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if f.admit(p) {
+		f.queue = append(f.queue, p)
+		f.signal()
+	}
+}
+
+// addLater is add for a fill that waits for up to two ticks, out of the way of the
+// start that it was fetched for. It reports whether the chunk will reach a disk.
+func (f *filler) addLater(p fill) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.disk.Load() == nil || !f.admit(p) {
+		return false
+	}
+	if f.queued > maxQueueBytes/2 {
+		f.queue = append(f.queue, p)
+		f.signal()
+	} else {
+		f.waiting[1] = append(f.waiting[1], p)
+	}
+	return true
+}
+
+// admit needs f.mu.
+func (f *filler) admit(p fill) bool {
 	if _, ok := f.pending[p.chunk.Digest]; ok {
-		return
+		return false
 	}
 	if f.queued+p.cost() > maxQueueBytes || f.ctx.Err() != nil {
 		f.counts.failedFills.Add(1)
-		return
+		return false
 	}
-	f.queue, f.pending[p.chunk.Digest] = append(f.queue, p), p
+	f.pending[p.chunk.Digest] = p
 	f.queued += p.cost()
+	return true
+}
+
+func (f *filler) signal() {
 	select {
 	case f.wake <- struct{}{}:
 	default:
 	}
+}
+
+// age moves the waiting fills one tick closer to the queue.
+func (f *filler) age() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.queue, f.waiting = append(f.queue, f.waiting[0]...), [2][]fill{f.waiting[1]}
 }
 
 // touch records that chunks were used, in time for the next eviction.
@@ -163,9 +200,12 @@ func (f *filler) run(ready chan<- struct{}) {
 		case <-f.ctx.Done():
 		case <-tick.C:
 			f.restore()
+			f.age()
 		}
 		f.drain()
 	}
+	f.age()
+	f.age()
 	f.drain()
 	if d := f.disk.Swap(nil); d != nil {
 		f.closeErr = d.close()

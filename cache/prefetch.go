@@ -32,12 +32,22 @@ func NoFetch(ctx context.Context) context.Context {
 // its requests have ended. It takes as many from the front as fit a quarter of the
 // cache. A chunk that awaits its turn is not claimed, so a read fetches it at once.
 func (c *Cache) Prefetch(ctx context.Context, chunks []repo.Chunk) error {
+	return c.prefetch(ctx, chunks, false)
+}
+
+// Stock is Prefetch for chunks of which many may never be read. It spends no time
+// on them before they are, or else go to disk, so it does not report damage.
+func (c *Cache) Stock(ctx context.Context, chunks []repo.Chunk) error {
+	return c.prefetch(ctx, chunks, true)
+}
+
+func (c *Cache) prefetch(ctx context.Context, chunks []repo.Chunk, lazy bool) error {
 	var started []*batch
 	for _, group := range repo.Neighbours(c.absent(chunks), aheadSpan) {
 		if err := c.awaitTurn(ctx); err != nil {
 			return err
 		}
-		started = append(started, c.launchAhead(c.absent(group)))
+		started = append(started, c.launchAhead(c.absent(group), lazy))
 		for ; len(started) > 0 && started[0].ended(); started = started[1:] {
 			if err := started[0].err; err != nil {
 				return err
@@ -101,8 +111,9 @@ func (c *Cache) leave(count *int) {
 }
 
 // launchAhead uses a turn for the chunks that nobody is fetching.
-func (c *Cache) launchAhead(chunks []repo.Chunk) *batch {
+func (c *Cache) launchAhead(chunks []repo.Chunk, lazy bool) *batch {
 	b := newBatch()
+	b.lazy = lazy
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.ctx.Err() != nil {

@@ -3,6 +3,8 @@ package cache
 import (
 	"context"
 	"errors"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -124,4 +126,26 @@ func TestFailedPrefetchStopsAndLeavesReadsWhole(t *testing.T) {
 	f.eventually(func() bool { return c.Stats().Fetching == 0 })
 	down.Store(false)
 	require.Equal(t, 3, f.read(c, chunks))
+}
+
+func TestStockedChunksAreVerifiedWhenTheyAreReadOrWritten(t *testing.T) {
+	f := newFixture(t)
+	chunks, c := f.chunks(8), f.open(0)
+	key := f.packKey(chunks[0])
+	pack, err := os.ReadFile(filepath.Join(f.store.String(), key))
+	require.NoError(t, err)
+	require.NoError(t, f.store.Put(t.Context(), key, flipped(pack, int(chunks[0].Offset)+5)))
+
+	require.NoError(t, c.Stock(t.Context(), chunks))
+	require.Zero(t, c.Stats().MemoryBytes)
+	require.Zero(t, f.read(c, chunks[1:4]))
+	_, err = c.ReadChunks(t.Context(), chunks[:1])
+	require.ErrorContains(t, err, key)
+
+	require.NoError(t, c.Close())
+	c = f.open(0)
+	require.Zero(t, f.read(c, chunks[1:]))
+	_, err = c.ReadChunks(NoFetch(t.Context()), chunks[:1])
+	require.ErrorIs(t, err, ErrMiss)
+	require.Zero(t, c.Stats().Damaged, "it never reached the disk")
 }

@@ -36,9 +36,31 @@ func (r *Repo) ReadChunks(ctx context.Context, chunks []Chunk) ([][]byte, error)
 // run concurrently, and may keep but not change the bytes. Keeping stored holds
 // on to the whole range that was read; keeping plain does not.
 func (r *Repo) FetchChunks(ctx context.Context, chunks []Chunk, got func(i int, stored, plain []byte)) error {
+	return r.fetchRanges(ctx, chunks, func(pr packRange, data []byte) error { return r.decodeRange(pr, data, chunks, got) })
+}
+
+// FetchUnverified is FetchChunks for a caller that calls DecodeChunk itself, later.
+func (r *Repo) FetchUnverified(ctx context.Context, chunks []Chunk, got func(i int, stored []byte)) error {
+	return r.fetchRanges(ctx, chunks, func(pr packRange, data []byte) error {
+		for _, i := range pr.members {
+			got(i, pr.cut(data, chunks[i]))
+		}
+		return nil
+	})
+}
+
+func (r *Repo) fetchRanges(ctx context.Context, chunks []Chunk, got func(packRange, []byte) error) error {
 	ranges := planRanges(chunks, mergeSpan)
 	return forEach(ctx, len(ranges), requests, func(ctx context.Context, i int) error {
-		return r.fetchRange(ctx, ranges[i], chunks, got)
+		pr := ranges[i]
+		data, err := r.readPack(ctx, pr.pack, pr.start, pr.end-pr.start)
+		if err != nil {
+			return err
+		}
+		if int64(len(data)) < pr.end-pr.start {
+			return r.damaged(pr.pack.key(), fmt.Errorf("it ends before byte %d", pr.end))
+		}
+		return got(pr, data)
 	})
 }
 
@@ -85,18 +107,16 @@ func planRanges(chunks []Chunk, span int64) []packRange {
 	return ranges
 }
 
-func (r *Repo) fetchRange(ctx context.Context, pr packRange, chunks []Chunk, got func(int, []byte, []byte)) error {
-	data, err := r.readPack(ctx, pr.pack, pr.start, pr.end-pr.start)
-	if err != nil {
-		return err
-	}
-	if int64(len(data)) < pr.end-pr.start {
-		return r.damaged(pr.pack.key(), fmt.Errorf("it ends before byte %d", pr.end))
-	}
+// cut returns a member's part of the range's data.
+func (pr packRange) cut(data []byte, c Chunk) []byte {
+	return data[int64(c.Offset)-pr.start:][:c.Stored]
+}
+
+func (r *Repo) decodeRange(pr packRange, data []byte, chunks []Chunk, got func(int, []byte, []byte)) (err error) {
 	var plain []byte
 	for n, i := range pr.members {
 		c := chunks[i]
-		stored := data[int64(c.Offset)-pr.start:][:c.Stored]
+		stored := pr.cut(data, c)
 		if n == 0 || c != chunks[pr.members[n-1]] {
 			if plain, err = DecodeChunk(c, stored); err != nil {
 				return r.damaged(pr.pack.key(), fmt.Errorf("at byte %d, %w", c.Offset, err))

@@ -34,6 +34,7 @@ const (
 	// The VMM waits for preloading, which these bound.
 	maxPreload     = 64 << 20
 	preloadTimeout = 10 * time.Second
+	fetchWait      = time.Second
 	// probeTimeout matters only if the store fails just as a source is opened.
 	probeTimeout = time.Second
 )
@@ -51,6 +52,8 @@ type warmer struct {
 	mu      sync.Mutex
 	armed   bool // a run has been opened since the last prefetch began
 	running bool
+	// fetched is closed once the latest prefetch is past its first stage.
+	fetched chan struct{}
 }
 
 func newWarmer(c *cache.Cache, volumes map[string]*stack.Stack) *warmer {
@@ -80,15 +83,31 @@ func (w *warmer) missed() {
 	if !w.armed || w.running || w.ctx.Err() != nil {
 		return
 	}
-	w.armed, w.running = false, true
+	fetched := make(chan struct{})
+	w.armed, w.running, w.fetched = false, true, fetched
 	w.working.Go(func() {
-		if err := w.prefetch(w.ctx); err != nil && w.ctx.Err() == nil {
+		firstDone := sync.OnceFunc(func() { close(fetched) })
+		defer firstDone()
+		if err := w.prefetch(w.ctx, firstDone); err != nil && w.ctx.Err() == nil {
 			slog.Warn("cannot prefetch a working set", "error", err)
 		}
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.running = false
 	})
+}
+
+// awaitFirst starts the prefetch if need be, and waits a while for its first stage.
+func (w *warmer) awaitFirst(ctx context.Context) {
+	w.missed()
+	w.mu.Lock()
+	fetched := w.fetched
+	w.mu.Unlock()
+	select {
+	case <-fetched:
+	case <-time.After(fetchWait):
+	case <-ctx.Done():
+	}
 }
 
 // probe starts the prefetch at once if the working set itself is not on the node.
@@ -116,7 +135,7 @@ func (w *warmer) set(ctx context.Context) (workset.Set, error) {
 	return workset.Decode(data)
 }
 
-func (w *warmer) prefetch(ctx context.Context) error {
+func (w *warmer) prefetch(ctx context.Context, firstDone func()) error {
 	if w.volumes[repo.WorkingSetVolume] == nil {
 		return nil
 	}
@@ -133,12 +152,14 @@ func (w *warmer) prefetch(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		return errors.Join(w.prefetchStage(ctx, set.First), w.prefetchStage(ctx, set.Later))
+		err = w.prefetchStage(ctx, set.First, w.cache.Stock) // what is needed of it is decoded by Preload
+		firstDone()
+		return errors.Join(err, w.prefetchStage(ctx, set.Later, w.cache.Prefetch))
 	})
 	return all.Wait()
 }
 
-func (w *warmer) prefetchStage(ctx context.Context, stage workset.Stage) error {
+func (w *warmer) prefetchStage(ctx context.Context, stage workset.Stage, fetch func(context.Context, []repo.Chunk) error) error {
 	var all errgroup.Group
 	for name, ranges := range stage {
 		volume := w.volumes[name]
@@ -148,7 +169,13 @@ func (w *warmer) prefetchStage(ctx context.Context, stage workset.Stage) error {
 		if name == repo.MemoryVolume {
 			ranges = faultedRanges(ranges, volume.Size())
 		}
-		all.Go(func() error { return volume.Prefetch(ctx, w.cache, ranges...) })
+		all.Go(func() error {
+			chunks, err := volume.Chunks(ctx, ranges...)
+			if err != nil {
+				return err
+			}
+			return fetch(ctx, chunks)
+		})
 	}
 	return all.Wait()
 }
@@ -170,17 +197,23 @@ type memoryFile struct {
 }
 
 // Preload stores the pages that every run touches, as far as they are on the
-// node. One copy of each costs less than the faults would, which each read far more.
+// node or soon arrive. One copy of each costs less than the faults would, which each read far more.
 func (m memoryFile) Preload(ctx context.Context, store func([]byte, int64) error) {
 	ctx, cancel := context.WithTimeout(cache.NoFetch(ctx), preloadTimeout)
 	defer cancel()
-	set, err := m.warmer.set(ctx)
-	if err == nil {
-		err = m.copyOut(ctx, preloadPieces(set.First[repo.MemoryVolume], m.Size()), store)
+	load := func() error {
+		set, err := m.warmer.set(ctx)
+		if err != nil {
+			return err
+		}
+		return m.copyOut(ctx, preloadPieces(set.First[repo.MemoryVolume], m.Size()), store)
 	}
+	err := load()
 	if errors.Is(err, cache.ErrMiss) {
-		m.warmer.missed()
-	} else if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
+		m.warmer.awaitFirst(ctx)
+		err = load()
+	}
+	if err != nil && !errors.Is(err, cache.ErrMiss) && !errors.Is(ctx.Err(), context.Canceled) {
 		slog.Warn("cannot preload a working set", "error", err)
 	}
 }

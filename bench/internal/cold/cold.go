@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"aenv/bench/internal/report"
+	"aenv/bench/internal/settle"
 	"aenv/repo/store/oss/osstest"
 	"aenv/server/api"
 	"aenv/server/client"
@@ -27,8 +28,8 @@ const (
 	prefix   = "repo"
 	// firstCommand is not the one that a template's working set is recorded with.
 	firstCommand = `python3 -c 'print("ok")'`
-	// settle is how long the store must be left alone for a node to count as idle.
-	settle = 500 * time.Millisecond
+	// quiet is how long the store must be left alone for a node to count as idle.
+	quiet = 500 * time.Millisecond
 )
 
 // Options say what to measure.
@@ -148,6 +149,7 @@ func (b *bench) onNewNode(ctx context.Context, use func(*client.Client) error) (
 // cause, also after the command has ended.
 func (b *bench) sample(ctx context.Context, c *client.Client, into *series) error {
 	b.awaitIdle()
+	settle.Memory()
 	b.proxy.ResetStats()
 	start := time.Now()
 	sandbox, err := c.Create(ctx, api.NewSandbox{TemplateID: template, Timeout: new(int64(3600))})
@@ -168,7 +170,7 @@ func (b *bench) sample(ctx context.Context, c *client.Client, into *series) erro
 func (b *bench) awaitIdle() osstest.Count {
 	for {
 		before := b.proxy.Stats().Total
-		if time.Sleep(settle + b.Latency); b.proxy.Stats().Total == before {
+		if time.Sleep(quiet + b.Latency); b.proxy.Stats().Total == before {
 			return before
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"aenv/bench/internal/report"
+	"aenv/bench/internal/settle"
 	"aenv/repo"
 	"aenv/repo/location"
 	"aenv/runtime/guest"
@@ -26,7 +27,7 @@ const (
 	dirtyMiB     = 32
 	// dirtyCommand leaves pages that neither compress nor repeat.
 	dirtyCommand = "head -c 32M /dev/urandom >/dev/shm/dirty && echo ok"
-	// config keeps a paused sandbox local for longer than awaitIdle can take.
+	// config keeps a paused sandbox local for longer than settle.CPU can take.
 	config = "[storage]\ncommit_delay = '4s'\n"
 )
 
@@ -123,7 +124,8 @@ func (b *bench) report() *report.Report {
 
 // measure adds the time that do takes to a series, and returns it.
 func (b *bench) measure(series string, do func() error) (float64, error) {
-	awaitIdle()
+	settle.CPU()
+	settle.Memory()
 	start := time.Now()
 	if err := do(); err != nil {
 		return 0, fmt.Errorf("%s: %w", series, err)
