@@ -1,6 +1,6 @@
 # Every target sets up what it needs on Debian 12 or 13 and Ubuntu 22.04 or 24.04.
 
-.PHONY: help build run demo test test-kvm bench bench-kvm bench-storage bench-cold lint
+.PHONY: help build run demo test test-kvm test-compat bench bench-kvm bench-storage bench-cold lint
 .NOTPARALLEL:
 
 help: ## list the targets and their settings
@@ -22,6 +22,9 @@ test: ## run all tests, with QEMU as the runtime (root or sudo)
 
 test-kvm: ## run the guest tests on Firecracker: on KVM, or else in the emulated lab
 	@deploy/make/test.sh firecracker
+
+test-compat: ## run Harbor and the code-interpreter SDK against a node (root or sudo)
+	@deploy/make/test-compat.sh
 
 bench: ## measure sandbox latencies beside their baselines (root or sudo)
 	@deploy/make/bench.sh qemu $(ARGS)

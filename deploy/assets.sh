@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds what guests boot from, out of the host distribution's packages:
-#   DIR/kernel/     an unpacked kernel package
+#   DIR/kernel/     an unpacked kernel package, and BusyBox
 #   DIR/rootfs.tar  the root file system of the `base` template
 # Usage: assets.sh [DIR [kernel|rootfs]...]
 # shellcheck source=deploy/lib.sh
@@ -44,7 +44,8 @@ build_rootfs() {
   say "building the base image from the packages of $codename"
   # shellcheck disable=SC2016 # mmdebstrap passes the tree as $1
   as_root "to build the base image" env TMPDIR=/var/tmp mmdebstrap --quiet --mode=root --variant=apt --format=tar \
-    --include=bash,ca-certificates,coreutils,curl,git,passwd,procps,python3,python-is-python3,sudo \
+    --include=bash,ca-certificates,coreutils,curl,git,iproute2,jq,less,netbase,passwd,procps,sudo,unzip,wget,xz-utils \
+    --include=python3,python3-pip,python3-venv,python-is-python3 \
     --aptopt="$work/apt.conf" \
     --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-include=/usr/share/man/man[1-9]' \
     --dpkgopt='path-exclude=/usr/share/info/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
@@ -55,13 +56,20 @@ build_rootfs() {
     "$codename" - "$work/sources.list" >"$1" </dev/null
 }
 
-dir=$(realpath -m "${1:-$AENV_CACHE/assets}")
+# unpack_busybox FILE fetches the shell and tools for images that have none.
+unpack_busybox() {
+  unpack_package busybox-static "$1.tree"
+  install -m 755 "$(find "$1.tree" -type f -path '*/bin/busybox')" "$1"
+}
+
+dir=$(realpath -m "${1:-$ASSETS}")
 (($# > 1)) || set -- "$dir" kernel rootfs
 for asset in "${@:2}"; do
   case $asset in
   kernel)
     package=$(kernel_package)
     ensure "$dir/kernel" "$package" unpack_kernel "$package"
+    ensure "$dir/kernel/busybox" busybox-static unpack_busybox
     ;;
   rootfs)
     recipe=$({ distro && declare -f build_rootfs && cat "$ROOT/deploy/base-image.sh"; } | digest)

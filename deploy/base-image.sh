@@ -27,6 +27,9 @@ chmod 440 /etc/sudoers.d/user
 mkdir /code
 chmod -R a+rwX /code /usr/local
 
+# As on E2B, `pip install` needs neither a virtual environment nor root.
+printf '%s\n' '[global]' 'break-system-packages = true' >/etc/pip.conf
+
 # Nothing of the host remains: apt gets the default sources that it ships with.
 rm -f /etc/apt/sources.list /etc/apt/sources.list.d/* /etc/apt/apt.conf.d/99mmdebstrap /etc/resolv.conf /etc/hostname
 for sources in /usr/share/doc/apt/examples/*{.sources,sources.list}; do

@@ -28,30 +28,39 @@ var (
 	checksum = archive + ".sha256.txt"
 )
 
-// publish lays out a release whose archive holds the program under a name.
-func publish(t *testing.T, name string) fstest.MapFS {
+func pack(t *testing.T, files fstest.MapFS) []byte {
 	var packed bytes.Buffer
 	zw := gzip.NewWriter(&packed)
 	tw := tar.NewWriter(zw)
-	require.NoError(t, tw.AddFS(fstest.MapFS{name: {Data: []byte(program)}, name + ".debug": {Data: []byte("symbols")}}))
+	require.NoError(t, tw.AddFS(files))
 	require.NoError(t, tw.Close())
 	require.NoError(t, zw.Close())
+	return packed.Bytes()
+}
+
+// publish lays out a release whose archive holds the program under a name.
+func publish(t *testing.T, name string) fstest.MapFS {
+	packed := pack(t, fstest.MapFS{name: {Data: []byte(program)}, name + ".debug": {Data: []byte("symbols")}})
 	return fstest.MapFS{
-		archive:  {Data: packed.Bytes()},
-		checksum: {Data: fmt.Appendf(nil, "%x  %s\n", sha256.Sum256(packed.Bytes()), filepath.Base(archive))},
+		archive:  {Data: packed},
+		checksum: {Data: fmt.Appendf(nil, "%x  %s\n", sha256.Sum256(packed), filepath.Base(archive))},
 	}
 }
 
-// download runs the script against a server of these files. It returns the
-// script's output and status, and the names then in dir.
 func download(t *testing.T, files fstest.MapFS, dir string) (output string, status int, names []string) {
+	return serve(t, files, "AENV_FIRECRACKER_URL", dir, "./firecracker.sh", dir)
+}
+
+// serve runs a script with a server of these files in a variable. It returns
+// the script's output and status, and the names then in dir.
+func serve(t *testing.T, files fstest.MapFS, variable, dir string, argv ...string) (output string, status int, names []string) {
 	if _, err := exec.LookPath("curl"); err != nil {
 		t.Skip("curl is not installed; `make test` installs it")
 	}
 	server := httptest.NewServer(http.FileServerFS(files))
 	defer server.Close()
-	cmd := exec.Command("./firecracker.sh", dir)
-	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "AENV_FIRECRACKER_URL=" + server.URL}
+	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), variable + "=" + server.URL}
 	out, err := cmd.CombinedOutput()
 	require.NotNil(t, cmd.ProcessState, err)
 	entries, err := os.ReadDir(dir)

@@ -6,8 +6,9 @@ shopt -s inherit_errexit
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 AENV_CACHE=$(realpath -m "${AENV_CACHE:-/var/cache/aenv}")
+ASSETS=$AENV_CACHE/guest
 PATH=$PATH:/usr/sbin:/sbin
-export ROOT AENV_CACHE
+export ROOT AENV_CACHE ASSETS
 
 say() { echo "aenv: $*" >&2; }
 die() {
@@ -101,6 +102,14 @@ ensure() {
     remove "$target.tmp"
   fi
   exec {lock}<&-
+}
+
+# unpack_package NAME DIR unpacks a package without installing it. It downloads beside DIR.
+unpack_package() {
+  apt_update
+  say "downloading $1"
+  (cd "${2%/*}" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$1")
+  dpkg-deb -x "${2%/*}/$1"_*.deb "$2"
 }
 
 # unpack_kernel META DIR unpacks, without installing them, the image and module

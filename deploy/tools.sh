@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The Go toolchain, Go tools and the Python environment, kept in AENV_CACHE.
+# The toolchains, tools and SDKs that the targets use, kept in AENV_CACHE.
 
 TOOLS=$AENV_CACHE/tools
 
@@ -55,32 +55,78 @@ need_s3() {
   export AENV_TEST_S3=$TOOLS/versitygw
 }
 
-unpack_registry() {
-  apt_update
-  say "downloading docker-registry"
-  (cd "${1%/*}" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" docker-registry)
-  dpkg-deb -x "${1%/*}"/docker-registry_*.deb "$1"
-}
-
 # need_registry puts docker-registry on PATH. Installing it would start a service.
 need_registry() {
-  ensure "$TOOLS/registry" "$(distro)" unpack_registry
+  ensure "$TOOLS/registry" "$(distro)" unpack_package docker-registry
   PATH=$TOOLS/registry/usr/bin:$PATH
 }
 
+# build_venv TARGET FILE... PATH
 build_venv() {
-  local python=python3
+  local python=python3 new=${*: -1} files=("${@:2:$#-2}")
   [[ $(distro) != "ubuntu 22.04" ]] || python=python3.11 # the oldest that the SDK supports
   need_packages "$python-venv" ca-certificates
-  say "installing the E2B SDK and the Python tools"
-  "/usr/bin/$python" -m venv "$1"
-  "$1/bin/python" -m pip install -q --disable-pip-version-check -r "$ROOT/test/sdk/requirements.txt"
+  say "installing the Python packages of ${files[*]#"$ROOT"/}"
+  "/usr/bin/$python" -m venv "$new"
+  "$new/bin/python" -m pip install -q --disable-pip-version-check "${files[@]/#/--requirement=}"
   # Its scripts name the directory, which is about to move.
-  grep -rlIZF "$1" "$1/bin" | xargs -0 sed -i "s|$1|$TOOLS/venv|g"
+  grep -rlIZF "$new" "$new/bin" | xargs -0 sed -i "s|$new|$1|g"
+}
+
+# need_venv NAME FILE... makes TOOLS/NAME a Python environment with these requirements.
+need_venv() {
+  ensure "$TOOLS/$1" "$({ distro && cat "${@:2}"; } | digest)" build_venv "$TOOLS/$1" "${@:2}"
 }
 
 # need_python sets PYTHON to an interpreter that has the SDK and the linters.
 need_python() {
-  ensure "$TOOLS/venv" "$({ distro && cat "$ROOT/test/sdk/requirements.txt"; } | digest)" build_venv
+  need_venv venv "$ROOT/test/sdk/requirements.txt"
   export PYTHON=$TOOLS/venv/bin/python PYTHONDONTWRITEBYTECODE=1
+}
+
+# create_conda TARGET SPEC... PATH. An environment names its own directory,
+# which is about to move.
+create_conda() {
+  local new=${*: -1} specs=("${@:2:$#-2}")
+  command -v micromamba >/dev/null || die "${specs[*]} would come from conda-forge; install micromamba for that"
+  say "installing ${specs[*]} from conda-forge"
+  micromamba create -qy --root-prefix "${new%/*}/mamba" --prefix "$new" --relocate-prefix "$1" \
+    --override-channels --channel conda-forge "${specs[@]}" >&2
+}
+
+# need_conda NAME SPEC... makes TOOLS/NAME an environment of conda-forge's packages.
+need_conda() {
+  ensure "$TOOLS/$1" "${*:2}" create_conda "$TOOLS/$1" "${@:2}"
+}
+
+# usable_nodejs succeeds if the host's Node.js suits the SDK and runs TypeScript.
+usable_nodejs() {
+  command -v npm >/dev/null && not_older "$(node -p 'process.features.typescript ? process.versions.node : 0')" 22.19.0
+} 2>/dev/null
+
+# need_nodejs puts such a Node.js, and npm, on PATH.
+need_nodejs() {
+  local version=24.16.0
+  ! usable_nodejs || return 0
+  if command -v micromamba >/dev/null; then
+    need_conda nodejs "nodejs=$version"
+  else
+    need_packages ca-certificates curl
+    ensure "$TOOLS/nodejs" "nodejs=$version" "$ROOT/deploy/nodejs.sh" "$version"
+  fi
+  PATH=$TOOLS/nodejs/bin:$PATH
+}
+
+install_npm() {
+  say "installing the E2B SDK for TypeScript, the E2B CLI and the TypeScript tools"
+  mkdir "$1"
+  cp "$ROOT"/test/sdk/ts/package{,-lock}.json "$1"
+  (cd "$1" && npm ci --include=dev --ignore-scripts --no-audit --no-fund --no-update-notifier --loglevel=error >&2)
+}
+
+# need_typescript sets NODE_MODULES to the packages of test/sdk/ts.
+need_typescript() {
+  need_nodejs
+  ensure "$TOOLS/npm" "$(cat "$ROOT"/test/sdk/ts/package{,-lock}.json | digest)" install_npm
+  export NODE_MODULES=$TOOLS/npm/node_modules
 }

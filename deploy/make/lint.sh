@@ -7,6 +7,7 @@ need_packages ca-certificates shellcheck
 need_go
 need_go_tool github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 need_python
+need_typescript
 export GOFLAGS='-mod=readonly -buildvcs=false'
 
 failed=()
@@ -15,17 +16,27 @@ check() {
   "${@:2}" || failed+=("$1")
 }
 
-mapfile -t scripts < <(grep -rlIE '^#!.*\b(ba)?sh$|^# shellcheck shell=' .ci deploy test)
-mapfile -t typed < <(find test/sdk -name '*.py' ! -name 'test_*.py')
+# Tests need no annotations.
+mapfile -t typed < <(find . -name '.?*' -prune -o -name '*.py' ! -name 'test_*.py' ! -name conftest.py -print)
+
+# Node.js finds packages only above the source, so TypeScript is checked in a copy.
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cp -r test/sdk/ts "$scratch/ts"
+ln -sfT "$NODE_MODULES" "$scratch/ts/node_modules"
+
+mapfile -t scripts < <(grep -rlIE --exclude-dir={.git,bin} '^#!.*\b(ba)?sh$|^# shellcheck shell=' --exclude='*.'{go,md,py,ts} .)
 portable=()
 for dir in cmd/*; do
   [[ $dir != cmd/aenv && $dir != cmd/aenv-repo ]] || portable+=("./$dir")
 done
 
 check shellcheck shellcheck -x "${scripts[@]}"
-check "ruff check" "$PYTHON" -m ruff check -q --no-cache test/sdk
-check "ruff format" "$PYTHON" -m ruff format -q --no-cache --diff test/sdk
+check "ruff check" "$PYTHON" -m ruff check -q --no-cache .
+check "ruff format" "$PYTHON" -m ruff format -q --no-cache --diff --exclude '*.md' .
 check mypy "$PYTHON" -m mypy --strict --cache-dir=/dev/null "${typed[@]}"
+check tsc "$NODE_MODULES/.bin/tsc" --project "$scratch/ts"
+check biome env -C test/sdk/ts "$NODE_MODULES/.bin/biome" check --error-on-warnings
 check "go vet" go vet ./...
 check golangci-lint "$TOOLS/golangci-lint" run --allow-parallel-runners ./...
 check "linux/arm64 build" env GOOS=linux GOARCH=arm64 go build -o /dev/null ./...

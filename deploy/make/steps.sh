@@ -31,10 +31,10 @@ build() {
 need_node() {
   need_packages "${NODE_PACKAGES[@]}"
   build
-  [[ -n ${AENV_KERNEL:-} ]] || deploy/assets.sh "$AENV_CACHE/assets" kernel
-  [[ -n ${AENV_BASE:-} ]] || deploy/assets.sh "$AENV_CACHE/assets" rootfs
-  export AENV_KERNEL=${AENV_KERNEL:-$AENV_CACHE/assets/kernel}
-  export AENV_BASE=${AENV_BASE:-tar:$AENV_CACHE/assets/rootfs.tar}
+  [[ -n ${AENV_KERNEL:-} ]] || deploy/assets.sh "$ASSETS" kernel
+  [[ -n ${AENV_BASE:-} ]] || deploy/assets.sh "$ASSETS" rootfs
+  export AENV_KERNEL=${AENV_KERNEL:-$ASSETS/kernel}
+  export AENV_BASE=${AENV_BASE:-tar:$ASSETS/rootfs.tar}
 }
 
 # find_firecracker prints the Firecracker that a node would use, if any.

@@ -10,11 +10,13 @@ need_packages "${NODE_PACKAGES[@]}" acl attr cpio git lz4 procps xz-utils zstd
 need_node
 need_python
 [[ $1 == firecracker ]] || need_s3
+need_typescript
 need_registry
 need_go_tool gotest.tools/gotestsum@v1.13.0
 go mod download
 
-export AENV_TEST_RUNTIME=$1 AENV_TEST_ASSETS=$AENV_CACHE/assets AENV_TEST_BIN=$ROOT/bin AENV_TEST_PYTHON=$PYTHON
+export AENV_TEST_RUNTIME=$1 AENV_TEST_ASSETS=$ASSETS AENV_TEST_BIN=$ROOT/bin
+export AENV_TEST_PYTHON=$PYTHON AENV_TEST_NODE_MODULES=$NODE_MODULES
 all=./... format=pkgname flags=(-count=1 -timeout=20m -run="${RUN:-}") runner=()
 if [[ $1 == firecracker ]]; then
   need_firecracker
