@@ -87,12 +87,8 @@ func (b *builder) run(ctx context.Context, cmd guest.Command, show func(line str
 }
 
 func (b *builder) checkFree(ctx context.Context, want int64) error {
-	var blocks, size int64
-	result, err := b.daemon.Run(ctx, guest.Command{Args: []string{"stat", "-f", "-c", "%f %S", "/"}, User: "root"})
-	if err == nil {
-		_, err = fmt.Sscan(result.Stdout, &blocks, &size)
-	}
-	if free := blocks * size; err == nil && free < want {
+	metrics, err := b.Metrics(ctx)
+	if free := metrics.DiskTotal - metrics.DiskUsed; err == nil && free < want {
 		return fmt.Errorf("the disk has %d MiB free, and minFreeDiskMb is %d: a disk gets its size when its image is pulled, so build from the image and ask for more", free>>20, want>>20)
 	}
 	return err

@@ -73,7 +73,7 @@ func TestVariables(t *testing.T) {
 		steps       []api.Step
 		step, cause string
 	}{
-		{[]api.Step{step("ENV", "B", "${A")}, "1", "missing '}'"},
+		{[]api.Step{step("ENV", "B", "${A:-")}, "1", "missing '}'"},
 		{slices.Repeat([]api.Step{step("ENV", "A", "$A$A")}, 30), "17", "longer than"},
 		{[]api.Step{step("ENV", "A", strings.Repeat("x", 1e5)), step("USER", strings.Repeat("$A", 6e4))}, "2", "expands to more"},
 	} {
