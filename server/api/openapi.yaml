@@ -399,6 +399,7 @@ paths:
     get:
       operationId: listTemplates
       summary: List templates
+      description: By name, after those that have no ready build. A page may be short or empty and not be the last.
       parameters:
         - $ref: "#/components/parameters/limit"
         - $ref: "#/components/parameters/nextToken"
@@ -412,11 +413,14 @@ paths:
   /templates:
     get:
       operationId: listTemplatesV1
-      summary: List all templates
+      summary: List up to 1,000 templates
       deprecated: true
+      parameters:
+        - $ref: "#/components/parameters/nextToken"
       responses:
         "200":
-          description: By name.
+          description: The templates.
+          headers: {X-Next-Token: {$ref: "#/components/headers/nextToken"}}
           content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Template"}}}}
         4XX: {$ref: "#/components/responses/error"}
         5XX: {$ref: "#/components/responses/error"}
@@ -488,15 +492,33 @@ paths:
       operationId: getTemplateV1
       summary: Describe a template and its builds
       deprecated: true
+      parameters:
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/nextToken"
       responses:
         "200":
-          description: The template.
+          description: The template, with one page of its builds.
+          headers: {X-Next-Token: {$ref: "#/components/headers/nextToken"}}
           content: {application/json: {schema: {$ref: "#/components/schemas/Template"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+    patch:
+      operationId: updateTemplateV1
+      summary: Change a template
+      deprecated: true
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/TemplateUpdate"}}}
+      responses:
+        "200":
+          description: Done.
+          content: {application/json: {schema: {$ref: "#/components/schemas/TemplateNames"}}}
         4XX: {$ref: "#/components/responses/error"}
         5XX: {$ref: "#/components/responses/error"}
     delete:
       operationId: deleteTemplate
       summary: Delete a template or a snapshot
+      description: NAME removes all its tags and builds, and NAME:TAG that tag alone.
       responses:
         "204": {description: Sandboxes made from it go on.}
         4XX: {$ref: "#/components/responses/error"}
@@ -544,6 +566,20 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/Upload"}}}
         4XX: {$ref: "#/components/responses/error"}
         5XX: {$ref: "#/components/responses/error"}
+    put:
+      operationId: upload
+      summary: Send the files of a COPY step
+      security: []
+      parameters:
+        - {name: ticket, in: query, required: true, schema: {type: string}, description: "It is in the URL that findUpload gave, and lasts an hour."}
+      requestBody:
+        required: true
+        description: A tar, plain or gzipped, of paths in the build's context.
+        content: {"*/*": {schema: {type: string, format: binary}}}
+      responses:
+        "200": {description: They are stored.}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
   /v2/templates/{templateID}/builds/{buildID}:
     parameters:
       - $ref: "#/components/parameters/templateID"
@@ -569,7 +605,7 @@ paths:
       summary: Follow a build
       parameters:
         - {name: logsOffset, in: query, schema: {type: integer, format: int64, minimum: 0}}
-        - {name: limit, in: query, schema: {type: integer, format: int64, minimum: 0}}
+        - $ref: "#/components/parameters/limit"
         - {name: level, in: query, schema: {$ref: "#/components/schemas/Level"}, description: "The least level."}
       responses:
         "200":
@@ -586,7 +622,7 @@ paths:
       summary: Read a build's log
       parameters:
         - {name: cursor, in: query, schema: {type: integer, format: int64, minimum: 0}, description: "Unix milliseconds."}
-        - {name: limit, in: query, schema: {type: integer, format: int64, minimum: 0}}
+        - $ref: "#/components/parameters/limit"
         - {name: direction, in: query, schema: {type: string, enum: [forward, backward]}}
         - {name: level, in: query, schema: {$ref: "#/components/schemas/Level"}, description: "The least level."}
       responses:
@@ -605,7 +641,7 @@ components:
     nodeID: {name: nodeID, in: path, required: true, schema: {type: string}}
     templateID: {name: templateID, in: path, required: true, schema: {type: string}, description: "A name, with its slashes escaped."}
     buildID: {name: buildID, in: path, required: true, schema: {type: string}}
-    hash: {name: hash, in: path, required: true, schema: {type: string}}
+    hash: {name: hash, in: path, required: true, schema: {type: string, pattern: "^[0-9a-f]{32,128}$"}}
     limit: {name: limit, in: query, schema: {type: integer, minimum: 1, default: 100}, description: A page has at most 100.}
     nextToken: {name: nextToken, in: query, schema: {type: string}, description: The X-Next-Token of the page before.}
     idempotencyKey:
@@ -906,7 +942,7 @@ components:
         memoryMB: {$ref: "#/components/schemas/MemoryMB"}
         maxCpuCount: {$ref: "#/components/schemas/CPUCount"}
         maxMemoryMB: {$ref: "#/components/schemas/MemoryMB"}
-        minFreeDiskMb: {type: integer}
+        minFreeDiskMb: {type: integer, minimum: 0, maximum: 1048576}
     CreatedBuild:
       type: object
       required: [templateID, buildID, public, names, aliases, tags]
@@ -929,14 +965,14 @@ components:
         fromImage: {type: string}
         fromTemplate: {type: string}
         fromImageRegistry: {$ref: "#/components/schemas/RegistryLogin"}
-        steps: {type: array, items: {$ref: "#/components/schemas/Step"}}
+        steps: {type: array, maxItems: 1000, items: {$ref: "#/components/schemas/Step"}}
         startCmd: {type: string}
         readyCmd: {type: string}
         force: {type: boolean, description: "Runs every step, cached or not."}
         dockerfile: {type: boolean, description: "Asks for Docker's rules where E2B's differ."}
     RegistryLogin:
       type: object
-      required: [type]
+      required: [type, username, password]
       properties:
         type: {type: string, enum: [registry]}
         username: {type: string}
@@ -947,7 +983,7 @@ components:
       properties:
         type: {type: string, enum: [RUN, COPY, ENV, WORKDIR, USER, ARG, EXEC]}
         args: {$ref: "#/components/schemas/Strings"}
-        filesHash: {type: string}
+        filesHash: {type: string, description: "Names the upload of a COPY. It must change with the files."}
         force: {type: boolean}
     BuildStatus:
       type: object
@@ -1006,7 +1042,7 @@ components:
         isDefault: {type: boolean}
         createdAt: {type: string, format: date-time}
         updatedAt: {type: string, format: date-time}
-        buildID: {type: string}
+        buildID: {type: string, format: uuid}
         buildStatus: {$ref: "#/components/schemas/BuildState"}
         buildCount: {type: integer}
         cpuCount: {type: integer}
@@ -1026,6 +1062,7 @@ components:
         public: {type: boolean}
     TemplateUpdate:
       type: object
+      required: [public]
       properties:
         public: {type: boolean}
     TemplateNames:

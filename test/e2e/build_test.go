@@ -63,6 +63,20 @@ func TestBuildFromTemplate(t *testing.T) {
 	require.Equal(t, run, larger.run("cat run"))
 	require.NotEqual(t, boot, larger.run("cat boot"))
 
+	// The routes that only the E2B CLI and older clients call.
+	require.NoError(t, n.UpdateTemplate(t.Context(), "site", api.TemplateUpdate{Public: new(true)}))
+	logs := "GET /templates/site/builds/" + first.BuildID + "/logs"
+	for line, want := range map[string]string{
+		"GET /templates":                     `"templateID":"site","names":\["site"\],"aliases":\["site"\],"public":true`,
+		"GET /templates/site?limit=1":        `"builds":\[\{[^{]*"status":"error"[^{]*\}\]`,
+		logs + "?limit=1":                    `^[^\]]*"message":"\[base\] FROM TEMPLATE base","step":"base"\}\]`,
+		logs + "?limit=1&direction=backward": `"message":"Built site in`,
+		logs + "?level=error":                `"logs":\[\]`,
+	} {
+		_, body := n.request(t, line, "")
+		require.Regexp(t, want, body, line)
+	}
+
 	require.NoError(t, n.DeleteTemplate(t.Context(), "site"))
 	require.NotContains(t, n.aenvRepo(t, "ls"), "site")
 	_, err = n.Builds(t.Context(), "site")
