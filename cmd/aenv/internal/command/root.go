@@ -1,0 +1,154 @@
+package command
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"runtime/debug"
+	"strings"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"aenv/cmd/aenv/internal/config"
+	"aenv/server/client"
+)
+
+// app holds what all commands share.
+type app struct {
+	flags  config.Node
+	format format
+
+	node config.Node
+	api  *client.Client
+
+	// While attached is set, Ctrl-C and Ctrl-\ go to interrupts.
+	attached   atomic.Bool
+	interrupts chan syscall.Signal
+}
+
+func (a *app) root(version string) *cobra.Command {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		version = cmp.Or(version, info.Main.Version)
+	}
+	root := &cobra.Command{
+		Use:   "aenv",
+		Short: "Build templates and run sandboxes on an aenv node",
+		Long:  "Build templates and run sandboxes on an aenv node.\nA SANDBOX is its ID, or any beginning of it that no other has.",
+		Example: `  aenv auth
+  aenv pull python:3.13-slim
+  aenv start python
+  id=$(aenv start -d python)
+  aenv exec $id python -V`,
+		Version:       cmp.Or(version, "(devel)"),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	f := root.PersistentFlags()
+	f.StringVar(&a.flags.URL, "url", "", "the node's API (default $E2B_API_URL, the saved one, or "+config.LocalURL+")")
+	f.StringVar(&a.flags.APIKey, "api-key", "", "the node's `key` (default $E2B_API_KEY, or the saved one)")
+	f.StringVar(&a.flags.SandboxURL, "sandbox-url", "", "the node's proxy (default $E2B_SANDBOX_URL, the saved one, or --url)")
+	f.StringVar(&a.flags.CAFile, "ca-file", "", "trust the certificate authority in this PEM `file`")
+	f.VarP(&a.format, "output", "o", "table, json or id (default: a table on a terminal; in a pipe, JSON for lists and otherwise IDs)")
+	f.BoolFunc("json", "short for --output json", func(string) error { return a.format.Set(string(asJSON)) })
+	completeFlag(root, "output", choices(formats...))
+
+	cobra.EnableCommandSorting = false
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, cmd := range commands {
+			cmd.GroupID = title
+			root.AddCommand(cmd)
+		}
+	}
+	group("Sandboxes", a.startCommand(), a.connectCommand(), a.execCommand(), a.uploadCommand(), a.downloadCommand(), a.lsCommand(),
+		a.pauseCommand(), a.resumeCommand(), a.forkCommand(), a.timeoutCommand(), a.rmCommand())
+	group("Templates", a.pullCommand(), a.buildCommand(), a.templateCommand(), a.snapshotCommand())
+	root.AddCommand(a.authCommand())
+	return root
+}
+
+// parent completes a command that only holds others.
+func parent(cmd *cobra.Command, children ...*cobra.Command) *cobra.Command {
+	cmd.Args = cobra.NoArgs
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	cmd.AddCommand(children...)
+	return cmd
+}
+
+// arguments checks the arguments against the command's Use line, in which
+// brackets mark an optional one and dots a repeated one.
+func arguments(cmd *cobra.Command, args []string) error {
+	want := strings.Fields(cmd.Use)[1:]
+	for i, arg := range args[:min(len(args), len(want))] {
+		if arg == "" && want[i] != "[ARG...]" {
+			return fmt.Errorf("%s is empty in '%s'", strings.Trim(want[i], "[.]"), cmd.Use)
+		}
+	}
+	switch {
+	case len(args) < len(want) && want[len(args)][0] != '[':
+		return fmt.Errorf("missing %s in '%s'", strings.TrimSuffix(want[len(args)], "..."), cmd.Use)
+	case len(args) > len(want) && !strings.Contains(cmd.Use, "..."):
+		return fmt.Errorf("unexpected argument %q after '%s'", args[len(want)], cmd.Use)
+	}
+	return nil
+}
+
+type action func(ctx context.Context, args []string) error
+
+// runs completes a command.
+func runs(cmd *cobra.Command, run action) *cobra.Command {
+	cmd.Args = arguments
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		err := run(cmd.Context(), args)
+		if err == nil || errors.As(err, &misuse{}) || errors.As(err, &failure{}) {
+			return err
+		}
+		return failure{exitFailure, err}
+	}
+	if cmd.ValidArgsFunction == nil {
+		cmd.ValidArgsFunction = cobra.NoFileCompletions
+	}
+	return cmd
+}
+
+// withNode completes a command that calls the node.
+func (a *app) withNode(cmd *cobra.Command, run action) *cobra.Command {
+	return runs(cmd, func(ctx context.Context, args []string) error {
+		if cmd.Flags().Changed("url") && a.flags.URL == "" { // --url "$X" must not fall back on another node
+			return misusef("--url is empty")
+		}
+		if err := a.findNode(); err != nil {
+			return err
+		}
+		return run(ctx, args)
+	})
+}
+
+func (a *app) findNode() error {
+	saved, err := config.Load()
+	if err != nil {
+		return err
+	}
+	if a.node, err = config.Merge(a.flags, saved); err != nil {
+		return err
+	}
+	if a.node.APIKey == "" {
+		return fmt.Errorf("there is no API key for %s; run 'aenv auth', or set E2B_API_KEY", a.node.URL)
+	}
+	return a.dial()
+}
+
+func (a *app) dial() (err error) {
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.DisableCompression = true // gzip in a guest is slower than most networks
+	transport.MaxIdleConnsPerHost = 8
+	if transport.TLSClientConfig, err = a.node.TLS(); err != nil {
+		return err
+	}
+	a.api = client.New(a.node.URL, a.node.APIKey, client.WithTransport(transport), client.WithSandboxURL(cmp.Or(a.node.SandboxURL, a.node.URL)))
+	return nil
+}

@@ -1,0 +1,93 @@
+package command
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"aenv/cmd/aenv/internal/ui"
+	"aenv/server/api"
+)
+
+func (a *app) snapshotCommand() *cobra.Command {
+	return parent(&cobra.Command{Use: "snapshot", Aliases: []string{"snap", "snapshots"}, Short: "Create, list and delete snapshots of sandboxes"},
+		a.snapshotCreateCommand(), a.snapshotLsCommand(), a.snapshotRmCommand())
+}
+
+func (a *app) snapshotCreateCommand() *cobra.Command {
+	var name string
+	var diskOnly bool
+	var keep seconds
+	cmd := a.withNode(&cobra.Command{
+		Use:               "create SANDBOX",
+		Short:             "Store a sandbox's state, to start others from",
+		Example:           "  aenv snapshot create $id --name prepared\n  aenv start prepared",
+		ValidArgsFunction: inTurn(a.live(a.sandboxIDs(""))),
+	}, func(ctx context.Context, args []string) error {
+		info, err := a.find(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		snapshot, err := ui.While("Storing "+info.SandboxID, func() (api.Snapshot, error) {
+			return a.api.Snapshot(ctx, info.SandboxID, api.NewSnapshot{Name: name, Memory: falseIf(diskOnly), Retention: given(keep)})
+		})
+		if err != nil {
+			return err
+		}
+		return a.print(outcome{snapshot.SnapshotID, "Created snapshot " + snapshot.SnapshotID, snapshot})
+	})
+	cmd.Flags().StringVarP(&name, "name", "n", "", "its `name`, or NAME:TAG (default: a random one)")
+	cmd.Flags().BoolVar(&diskOnly, "disk-only", false, "keep only the files, and no processes")
+	cmd.Flags().Var(&keep, "keep", "how long it is kept (default: until it is deleted)")
+	return cmd
+}
+
+func (a *app) snapshotLsCommand() *cobra.Command {
+	var sandbox, name string
+	var limit uint
+	cmd := a.withNode(&cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List snapshots"}, func(ctx context.Context, _ []string) error {
+		if sandbox != "" {
+			if info, err := a.find(ctx, sandbox); err == nil {
+				sandbox = info.SandboxID
+			} else if !errors.Is(err, errNoSandbox) { // snapshots outlive their sandbox
+				return err
+			}
+		}
+		all, err := collect(a.api.Snapshots(ctx, sandbox, name), limit)
+		if err != nil {
+			return err
+		}
+		return list(a, all, []string{"SNAPSHOT", "EXPIRES"}, func(s api.Snapshot) []string { return []string{s.SnapshotID, ui.When(s.ExpiresAt)} })
+	})
+	cmd.Flags().StringVar(&sandbox, "sandbox", "", "only those of this `sandbox`")
+	cmd.Flags().StringVarP(&name, "name", "n", "", "only those of this `name`")
+	cmd.Flags().UintVar(&limit, "limit", 0, "list at most `N` (default all)")
+	acceptSynonyms(cmd)
+	completeFlag(cmd, "sandbox", a.live(a.sandboxIDs("")))
+	return cmd
+}
+
+func (a *app) snapshotRmCommand() *cobra.Command {
+	return a.withNode(&cobra.Command{
+		Use:               "rm SNAPSHOT...",
+		Aliases:           []string{"delete"},
+		Short:             "Delete snapshots; sandboxes made from them run on",
+		ValidArgsFunction: a.live(a.snapshotIDs),
+	}, func(ctx context.Context, args []string) error {
+		return each(a, args, func(id string) (outcome, error) {
+			if !strings.Contains(id, ":") {
+				id += ":" + api.DefaultTag
+			}
+			// The route deletes templates too.
+			if found, err := collect(a.api.Snapshots(ctx, "", id), 1); err != nil {
+				return outcome{}, err
+			} else if len(found) == 0 {
+				return outcome{}, fmt.Errorf("there is no snapshot %s; 'aenv snapshot ls' lists them", id)
+			}
+			return outcome{id, "Deleted snapshot " + id, map[string]string{"snapshotID": id}}, a.api.DeleteTemplate(ctx, id)
+		})
+	})
+}

@@ -1,0 +1,146 @@
+package command
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"aenv/cmd/aenv/internal/ui"
+	"aenv/server/api"
+)
+
+// startFlags describe a new sandbox.
+type startFlags struct {
+	size
+	cold                bool
+	disk                mebibytes
+	drives              []api.Drive
+	env, metadata       pairs
+	onTimeout           string
+	autoResume          bool
+	noInternet, private bool
+	egress              api.Egress
+	detach              bool
+	shell               shellFlags
+}
+
+func (a *app) startCommand() *cobra.Command {
+	s := &startFlags{env: pairs{inherit: true}}
+	cmd := a.withNode(&cobra.Command{
+		Use:   "start [TEMPLATE]",
+		Short: "Start a sandbox, and open a shell in it",
+		Long: "Start a sandbox from a template or a snapshot (default base), and open a shell in it.\n" +
+			"With --cold it boots straight from an image in a registry.",
+		Example: `  aenv start python
+  id=$(aenv start -d python --timeout 1h -e MODE=test -m job=42)
+  aenv start --cold ubuntu:24.04 --cpu 4 --mem 4G --disk 20G --drive image=team/data:v1,mount=/data
+  aenv start --deny-out 0.0.0.0/0 --allow-out pypi.org,files.pythonhosted.org`,
+		ValidArgsFunction: inTurn(a.live(a.templateNames, a.snapshotIDs)),
+	}, func(ctx context.Context, args []string) error { return a.runStart(ctx, s, args) })
+	f := cmd.Flags()
+	f.BoolVarP(&s.detach, "detach", "d", false, "print the sandbox's ID, and open no shell")
+	f.BoolVar(&s.shell.remove, "rm", false, "delete the sandbox when the shell ends")
+	s.shell.addTo(cmd)
+	f.StringVar(&s.onTimeout, "on-timeout", "", "pause or kill (default: the node's choice)")
+	f.BoolVar(&s.autoResume, "auto-resume", false, "let traffic resume the paused sandbox")
+	f.VarP(&s.env, "env", "e", "a variable for all its commands, where a bare KEY passes on yours; may be repeated")
+	f.VarP(&s.metadata, "metadata", "m", "a label to find it by; may be repeated")
+	s.addTo(cmd)
+	f.BoolVar(&s.cold, "cold", false, "boot from an image, named in the template's place")
+	f.Var(&s.disk, "disk", "with --cold, the disk's size, in MiB or such as 20G")
+	f.Func("drive", "with --cold, mount `image=IMAGE[,mount=DIR][,rw][,size=SIZE][,subpath=DIR][,id=NAME]`; may be repeated", s.addDrive)
+	f.BoolVar(&s.noInternet, "no-internet", false, "allow no outbound traffic but to --allow-out")
+	f.StringSliceVar(&s.egress.AllowOut, "allow-out", nil, "addresses, CIDRs and domains that it may reach")
+	f.StringSliceVar(&s.egress.DenyOut, "deny-out", nil, "addresses and CIDRs that it may not reach")
+	f.BoolVar(&s.private, "private", false, "have its ports ask for its traffic token, which --json prints")
+	f.Bool("secure", true, "")
+	f.Lookup("secure").Hidden = true // AgentENV's flag for what is always so here
+	cmd.MarkFlagsMutuallyExclusive("detach", "rm")
+	completeFlag(cmd, "on-timeout", choices("pause", "kill"))
+	return cmd
+}
+
+func (a *app) runStart(ctx context.Context, s *startFlags, args []string) error {
+	switch {
+	case s.cold && len(args) == 0:
+		return misusef("--cold needs an image")
+	case !s.cold && (s.disk != 0 || s.drives != nil):
+		return misusef("--disk and --drive need --cold")
+	case s.onTimeout != "" && s.onTimeout != "pause" && s.onTimeout != "kill":
+		return misusef("--on-timeout must be pause or kill, not %q", s.onTimeout)
+	}
+	from, request := append(args, "base")[0], s.request()
+	sandbox, err := ui.While("Starting "+from, func() (api.Sandbox, error) {
+		if s.cold {
+			return a.api.CreateCold(ctx, api.NewColdSandbox{
+				NewSandbox: request, Image: from, DiskSizeMB: given(s.disk), AttachedDrives: s.drives, Internet: request.AllowInternetAccess,
+			})
+		}
+		request.TemplateID = from
+		return a.api.Create(ctx, request)
+	})
+	if isStatus(err, http.StatusNotFound) && !s.cold {
+		return fmt.Errorf("%w; 'aenv template ls' lists the templates, and 'aenv pull' or --cold takes an image", err)
+	} else if err != nil {
+		return err
+	}
+	if s.detach {
+		return a.print(outcome{sandbox.SandboxID, sandbox.SandboxID, sandbox})
+	}
+	say("Started sandbox %s.", sandbox.SandboxID)
+	return a.shell(ctx, a.hold(ctx, sandbox, s.shell.timeout), s.shell)
+}
+
+func (s *startFlags) request() api.NewSandbox {
+	r := api.NewSandbox{
+		Timeout: given(s.shell.timeout), Metadata: s.metadata.values, EnvVars: s.env.values,
+		CPUCount: given(s.cpus), MemoryMB: given(s.memory), AllowInternetAccess: falseIf(s.noInternet), Secure: new(true),
+	}
+	if s.onTimeout != "" || s.autoResume {
+		r.AutoPause = new(s.onTimeout != "kill")
+	}
+	if s.autoResume {
+		r.AutoResume = &api.AutoResume{Enabled: true}
+	}
+	if s.private || s.egress.AllowOut != nil || s.egress.DenyOut != nil {
+		r.Network = &api.Network{Egress: s.egress, AllowPublicTraffic: falseIf(s.private)}
+	}
+	return r
+}
+
+func (s *startFlags) addDrive(text string) error {
+	d := api.Drive{DriveID: "drive" + strconv.Itoa(len(s.drives)+1)}
+	for field := range strings.SplitSeq(text, ",") {
+		key, value, hasValue := strings.Cut(field, "=")
+		switch {
+		case field == "rw" || field == "ro":
+			d.ReadOnly = new(field == "ro")
+		case key == "image":
+			d.Source.Image = value
+		case key == "mount" && hasValue:
+			d.MountPath = value
+		case key == "subpath" && hasValue:
+			d.SubPath = value
+		case key == "id":
+			d.DriveID = value
+		case key == "size":
+			var size mebibytes
+			if err := size.Set(value); err != nil {
+				return fmt.Errorf("size: %w", err)
+			}
+			d.DiskSizeMB = given(size)
+		default:
+			return fmt.Errorf("%q is none of image=, mount=, rw, ro, size=, subpath= and id=", field)
+		}
+	}
+	if d.Source.Image == "" {
+		return errors.New("it needs image=IMAGE")
+	}
+	s.drives = append(s.drives, d)
+	return nil
+}
