@@ -110,7 +110,7 @@ func TestImageWithoutBashOrSudo(t *testing.T) {
 }
 
 func TestGuestOfTheBaseImage(t *testing.T) {
-	b := sharedNode(t).createWith(t, api.NewSandbox{TemplateID: "base", Timeout: anHour, EnvVars: map[string]string{"A": "1"}})
+	b := sharedNode(t).createWith(t, api.NewSandbox{TemplateID: "base", Timeout: anHour, EnvVars: map[string]string{"A": "1", "PATH": "/opt/bin:/usr/sbin:/usr/bin"}})
 	d, ctx := b.guestDaemon(), t.Context()
 
 	require.NoError(t, d.AddUser(ctx, guest.Account{Name: "second", Sudo: true}))
@@ -119,6 +119,9 @@ func TestGuestOfTheBaseImage(t *testing.T) {
 	require.Equal(t, "loaded", b.outputAs("second", `rm .profile; echo 'echo loaded' >.bashrc; bash -lc :`))
 	require.Contains(t, b.run(`curl -sf localhost:49983/envs`), `"A":"1"`)
 	require.Equal(t, "401", b.run(`curl -so /dev/null -w '%{http_code}' localhost:49983/files?path=/etc/shadow`))
+
+	require.Empty(t, b.outputAs("root", "cp /usr/share/base-files/profile /etc/profile"))
+	require.Equal(t, "/opt/bin:/usr/sbin:/usr/bin", b.run("echo $PATH"), "after the distribution's own profile")
 }
 
 // The file is twice the guest's memory, and 16 times what its daemon may use.
