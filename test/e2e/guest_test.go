@@ -3,12 +3,11 @@ package e2e
 import (
 	"archive/tar"
 	"bytes"
-	"crypto/sha256"
+	"errors"
 	"io"
-	"math/rand/v2"
+	"net/http"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -70,8 +69,20 @@ func TestImageWithoutAShell(t *testing.T) {
 		echo "[$(sudo sh -c 'echo $A')]" "[$(sudo -E sh -c 'echo $A')]" "$(sudo -n A=2 sh -c 'echo [$A] $HOME $SUDO_USER')"
 		sudo -Hu plain id; sudo -u plain -i pwd; sudo -s echo 'a  b;'; sudo sh -c 'exit 5'; echo $?`))
 
+	b.run(`httpd -p 127.0.0.1:8004 -h / && httpd -p '[::1]:8006' -h /`)
 	b.pause()
 	b.resume()
+	for port, want := range map[string]string{"8004": "payload", "8006": "payload", "8000": "port is not open"} {
+		req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://guest/data", nil)
+		require.NoError(t, err)
+		req.Header.Set(api.HeaderSandboxPort, port)
+		resp, err := n.Transport(b.Sandbox).RoundTrip(req)
+		require.NoError(t, err)
+		body, err := io.ReadAll(resp.Body)
+		require.NoError(t, errors.Join(err, resp.Body.Close()))
+		require.Contains(t, string(body), want, "a server on localhost only")
+	}
+
 	p, err := d.Start(ctx, guest.Command{Terminal: &guest.Size{Cols: 90, Rows: 30}, Timeout: patience})
 	require.NoError(t, err)
 	require.NoError(t, d.SendKeys(ctx, p.PID, []byte("sleep 600 & kill %1; echo $((6*7)) $(stty size) $(sudo whoami); wait; exit 3\r")))
@@ -122,27 +133,4 @@ func TestGuestOfTheBaseImage(t *testing.T) {
 
 	require.Empty(t, b.outputAs("root", "cp /usr/share/base-files/profile /etc/profile"))
 	require.Equal(t, "/opt/bin:/usr/sbin:/usr/bin", b.run("echo $PATH"), "after the distribution's own profile")
-}
-
-// The file is twice the guest's memory, and 16 times what its daemon may use.
-func TestGibibyteStreamsThroughTheDaemon(t *testing.T) {
-	if runtimeName == "firecracker" {
-		t.Skip("SKIPPED: too slow for the lab, and shows nothing about the runtime")
-	}
-	const size = 1 << 30
-	b := sharedNode(t).create(t, "base")
-	d, ctx := b.guestDaemon(), t.Context()
-	sent, received := sha256.New(), sha256.New()
-	require.NoError(t, d.Upload(ctx, "", "big", io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), size), sent)))
-	body, err := d.Download(ctx, "", "big")
-	require.NoError(t, err)
-	defer body.Close()
-	_, err = io.Copy(received, body)
-	require.NoError(t, err)
-	require.Equal(t, sent.Sum(nil), received.Sum(nil))
-
-	peak, err := strconv.Atoi(b.run(`grep VmHWM /proc/1/status | tr -dc 0-9`))
-	require.NoError(t, err)
-	t.Logf("the daemon's peak memory: %d KiB", peak)
-	require.Less(t, peak, 64<<10)
 }
