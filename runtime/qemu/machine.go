@@ -66,6 +66,9 @@ func (q *qemu) kernelArgs() string {
 		// The guest could not measure its clock on a busy host, and an emulated
 		// CPU does not speculate.
 		args += fmt.Sprintf(" tsc_early_khz=%d tsc=reliable mitigations=off", q.tscKHz)
+		// QEMU 7.2 emulates cmpxchg16b with wrong flags, which panics the kernel now
+		// and then. Programs still see the feature.
+		args += " clearcpuid=cx16"
 	}
 	return args
 }

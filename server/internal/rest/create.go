@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	maxDrives = 8
+	maxDrives = 6 // QEMU's microvm has eight devices, with the root disk and the network
 	minDiskMB = 64
 )
 
