@@ -162,6 +162,7 @@ func TestTreesComeBack(t *testing.T) {
 	zip := gzip.NewWriter(&packed)
 	_, _ = archive(strings.Fields(content)...).WriteTo(zip)
 	require.NoError(t, zip.Close())
+	packed.Write(make([]byte, 512))
 	require.NoError(t, d.UploadTree(ctx, "", "first", &packed))
 	require.NoError(t, syscall.Mkfifo(s.home+"/first/pipe", 0o600))
 	require.NoError(t, os.Symlink("first", s.home+"/link"))

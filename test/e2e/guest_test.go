@@ -127,7 +127,7 @@ func TestGuestOfTheBaseImage(t *testing.T) {
 	require.NoError(t, d.AddUser(ctx, guest.Account{Name: "second", Sudo: true}))
 	require.Equal(t, "root", b.outputAs("second", "sudo -n whoami"), "the real sudo")
 	require.Empty(t, b.outputAs("root", "pwck -rq; grpck -r; ls /run/aenv/bin 2>/dev/null"))
-	require.Equal(t, "loaded", b.outputAs("second", `rm .profile; echo 'echo loaded' >.bashrc; bash -lc :`))
+	require.Equal(t, "loaded", b.outputAs("second", `rm .profile; echo '. /etc/profile; echo loaded' >.bashrc; bash -lc :`))
 	require.Contains(t, b.run(`curl -sf localhost:49983/envs`), `"A":"1"`)
 	require.Equal(t, "401", b.run(`curl -so /dev/null -w '%{http_code}' localhost:49983/files?path=/etc/shadow`))
 

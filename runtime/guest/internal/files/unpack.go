@@ -45,8 +45,11 @@ func (u *unpacker) unpack(body io.Reader) error {
 	for archive := tar.NewReader(stream); ; {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
-			_, err = io.Copy(io.Discard, stream) // gzip's checksum comes last
-			return unreadable(err)
+			// gzip's checksum comes last, but for the padding that BSD's tar adds.
+			if _, err := io.Copy(io.Discard, stream); !errors.Is(err, gzip.ErrHeader) {
+				return unreadable(err)
+			}
+			return nil
 		}
 		if err != nil {
 			return unreadable(err)

@@ -24,7 +24,10 @@ var errNoProgram = errors.New("no such program")
 // as E2B does, for a user who has no profile to do that.
 const ProfileScript = `# Written by aenv: /etc/profile has just reset the sandbox's PATH.
 if [ -n "${` + savedPath + `-}" ]; then export PATH="$` + savedPath + `"; fi
-if [ ! -e ~/.profile ] && [ ! -e ~/.bash_profile ] && [ -n "${BASH-}" ] && [ -r ~/.bashrc ]; then . ~/.bashrc; fi
+if [ ! -e ~/.profile ] && [ ! -e ~/.bash_profile ] && [ -n "${BASH-}" ] && [ -z "${aenv_rc-}" ] && [ -r ~/.bashrc ]; then
+  aenv_rc=1 # it may load /etc/profile in turn
+  . ~/.bashrc
+fi
 `
 
 // command is a request, resolved into the arguments of exec.
