@@ -1,8 +1,8 @@
 // Package network gives each VM a network namespace of its own.
 //
-// A namespace holds one tap device and no way out. It has no name and no
-// mount: it lasts while a descriptor, a socket or a process refers to it, so a
-// crash leaks nothing.
+// A namespace holds one tap device, and has no way out unless package egress
+// made it. It has no name and no mount: it lasts while a descriptor, a socket or
+// a process refers to it, so a crash leaks nothing.
 package network
 
 import (

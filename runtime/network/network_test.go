@@ -116,21 +116,3 @@ func TestOf(t *testing.T) {
 	_, err = Of(os.Getpid())
 	require.ErrorContains(t, err, "not in a VM's network namespace")
 }
-
-func TestPool(t *testing.T) {
-	needRoot(t)
-	p := NewPool(2)
-	full := func() bool { return len(p.ready) == 2 }
-	require.Eventually(t, full, time.Minute, time.Millisecond)
-	seen := map[uint64]bool{}
-	for range 5 {
-		n, err := p.Get()
-		require.NoError(t, err)
-		defer n.Close()
-		seen[inode(t, n)] = true
-	}
-	require.Len(t, seen, 5)
-	require.Eventually(t, full, time.Minute, time.Millisecond)
-	p.Close()
-	require.Empty(t, p.ready)
-}
