@@ -73,8 +73,9 @@ func (f *firewall) writeGuards(g *guards, s slot) (err error) {
 		rule(isStray, fromGuest, refuse),
 		rule(isStray, drop),
 		rule(inDevice.isNot(tapName...), isOpening, drop),
-		rule(flowPeer.in(closedSet), refuse),
-		rule(flowPeer.in(privateSet), jump("private")),
+		notePeer,
+		rule(notedPeer.in(closedSet), refuse),
+		rule(notedPeer.in(privateSet), jump("private")),
 		jump(rulesChain.Name),
 		rule(flowStatus.hasAny(statusConfirmed), accept),
 		// A restored guest's old connections end here, as they do not start with a SYN.
@@ -106,9 +107,9 @@ func (f *firewall) writeRules(denied spans, resolved map[netip.Addr]string) erro
 	mark := native32(rand.Uint32() | 1)
 	f.FlushChain(rulesChain)
 	f.chain(rulesChain,
-		rule(flowPeer.notIn(deniedSet), back),
+		rule(notedPeer.notIn(deniedSet), back),
 		rule(flowMark.is(mark...), back),
-		rule(flowPeer.in(resolvedSet), clause{
+		rule(notedPeer.in(resolvedSet), clause{
 			&expr.Immediate{Register: 1, Data: mark},
 			&expr.Ct{Key: expr.CtKeyMARK, Register: 1, SourceRegister: true},
 		}, back),

@@ -135,6 +135,10 @@ var (
 	// The peer and its port are where a flow's first packet went, whichever way this one goes.
 	flowPeer = flow(expr.CtKeyDST)
 	flowPort = flow(expr.CtKeyPROTODST)
+	// The nft program aborts when it lists a set look-up of flowPeer in the library's
+	// encoding. So notePeer copies it to the packet's mark, which ends with the namespace.
+	notePeer  = flowPeer.then(&expr.Meta{Key: expr.MetaKeyMARK, Register: 1, SourceRegister: true})
+	notedPeer = clause{&expr.Meta{Key: expr.MetaKeyMARK, Register: 1}}
 
 	isReply   = flow(expr.CtKeyDIRECTION).is(1)
 	isOpening = flow(expr.CtKeyDIRECTION).is(0)

@@ -2,14 +2,16 @@ package egress
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"github.com/google/nftables/userdata"
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
 )
 
 // A pass is a rule at the end of another firewall's forward chain, such as
@@ -68,13 +70,53 @@ func (f *firewall) eachForwardChain(visit func(c *nftables.Chain, passes []*nfta
 		if ours || !ipv4 || c.Hooknum == nil || *c.Hooknum != *nftables.ChainHookForward {
 			continue
 		}
-		rules, err := f.GetRules(c.Table, c)
+		passes, err := f.passesIn(c)
 		if err == nil {
-			err = visit(c, slices.DeleteFunc(rules, func(r *nftables.Rule) bool { return !bytes.Equal(r.UserData, passComment) }))
+			err = visit(c, passes)
 		}
 		if err != nil {
 			return fmt.Errorf("chain %s of table %s: %w", c.Name, c.Table.Name, err)
 		}
 	}
 	return nil
+}
+
+// passesIn reads only the handles and comments of a chain's rules, since the
+// library fails on some expressions that other firewalls use.
+func (f *firewall) passesIn(c *nftables.Chain) (passes []*nftables.Rule, err error) {
+	request := netlink.NewAttributeEncoder()
+	request.String(unix.NFTA_RULE_TABLE, c.Table.Name)
+	request.String(unix.NFTA_RULE_CHAIN, c.Name)
+	attributes, err := request.Encode()
+	if err != nil {
+		return nil, err
+	}
+	header := []byte{byte(c.Table.Family), unix.NFNETLINK_V0, 0, 0}
+	rules, err := f.socket.Execute(netlink.Message{
+		Header: netlink.Header{Type: unix.NFNL_SUBSYS_NFTABLES<<8 | unix.NFT_MSG_GETRULE, Flags: netlink.Request | netlink.Dump},
+		Data:   append(header, attributes...),
+	})
+	if err != nil {
+		return nil, err
+	}
+	for _, message := range rules {
+		fields, err := netlink.NewAttributeDecoder(message.Data[len(header):])
+		if err != nil {
+			return nil, err
+		}
+		fields.ByteOrder = binary.BigEndian
+		r := &nftables.Rule{Table: c.Table, Chain: c}
+		for fields.Next() {
+			switch fields.Type() {
+			case unix.NFTA_RULE_HANDLE:
+				r.Handle = fields.Uint64()
+			case unix.NFTA_RULE_USERDATA:
+				r.UserData = fields.Bytes()
+			}
+		}
+		if bytes.Equal(r.UserData, passComment) {
+			passes = append(passes, r)
+		}
+	}
+	return passes, nil
 }

@@ -24,7 +24,7 @@ func hostState(t *testing.T) []string {
 	}
 	check(withFirewall(func(f *firewall) error {
 		for _, c := range must(f.ListChains()) {
-			state = append(state, fmt.Sprint(c.Table.Name, " ", c.Name, " ", len(must(f.GetRules(c.Table, c)))))
+			state = append(state, fmt.Sprint(c.Table.Name, " ", c.Name, " ", len(must(f.passesIn(c))), " passes"))
 		}
 		return nil
 	}))
@@ -169,7 +169,7 @@ func TestAForwardPolicyOfDrop(t *testing.T) {
 	otherFirewall(t, func(f *firewall, table *nftables.Table) {
 		c := hook(table, "FORWARD", nftables.ChainHookForward, nftables.ChainPriorityFilter)
 		c.Policy = new(nftables.ChainPolicyDrop)
-		f.chain(c, rule(ipTarget.is(198, 51, 100, 2), drop))
+		f.chain(c, rule(flowPeer.is(198, 51, 100, 2), drop)) // a rule that the library cannot read back
 	})
 	before := hostState(t)
 	r := open(t, Options{})
@@ -178,10 +178,25 @@ func TestAForwardPolicyOfDrop(t *testing.T) {
 	_, err := dialFrom(g.ns, "tcp4", siteB+echoPort, silence)
 	require.ErrorContains(t, err, "timeout", "the firewall's own rules hold")
 	require.NoError(t, open(t, Options{}).close())
-	require.Contains(t, hostState(t), "filter FORWARD 3")
+	require.Contains(t, hostState(t), "filter FORWARD 2 passes")
 
 	require.NoError(t, g.link.Close())
 	require.NoError(t, r.close())
+	require.Equal(t, before, hostState(t))
+}
+
+func TestOpenSaysWhatItNeeds(t *testing.T) {
+	before := hostState(t)
+	failed := make(chan error)
+	go func() {
+		runtime.LockOSThread() // the thread ends with the goroutine
+		check(unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &new([2]unix.CapUserData)[0]))
+		_, err := Open(Options{}, 1, slog.New(slog.DiscardHandler))
+		failed <- err
+	}()
+	err := <-failed
+	require.ErrorIs(t, err, unix.EPERM)
+	require.ErrorContains(t, err, "network.offline")
 	require.Equal(t, before, hostState(t))
 }
 
