@@ -122,12 +122,16 @@ func TestDaemonFiles(t *testing.T) {
 }
 
 // answers is a transport whose replies are fixed by path.
-type answers map[string]*http.Response
+type answers map[string]answer
 
-func (a answers) RoundTrip(r *http.Request) (*http.Response, error) { return a[r.URL.Path], nil }
+type answer struct {
+	status int
+	body   string
+}
 
-func answer(status int, body string) *http.Response {
-	return &http.Response{StatusCode: status, Body: io.NopCloser(strings.NewReader(body))}
+func (a answers) RoundTrip(r *http.Request) (*http.Response, error) {
+	reply := a[r.URL.Path]
+	return &http.Response{StatusCode: reply.status, Body: io.NopCloser(strings.NewReader(reply.body))}, nil
 }
 
 func TestDaemonErrorsAreToldApart(t *testing.T) {
@@ -147,14 +151,14 @@ func TestDaemonErrorsAreToldApart(t *testing.T) {
 		},
 		guest.ErrNoProgram: {failure(d.Run(ctx, guest.Command{Args: []string{"none"}})), failure(d.Run(ctx, guest.Command{Args: []string{"/none"}}))},
 		guest.ErrGone: {
-			failure(via(answers{"/files": answer(502, gone)}).Download(ctx, "", "f")),
-			failure(via(answers{"/process.Process/Start": answer(200, "\x00"), "/health": answer(502, gone)}).Run(ctx, guest.Command{})),
+			failure(via(answers{"/files": {502, gone}}).Download(ctx, "", "f")),
+			failure(via(answers{"/process.Process/Start": {200, "\x00"}, "/health": {502, gone}}).Run(ctx, guest.Command{})),
 		},
 		nil: {
 			failure(d.Run(ctx, guest.Command{Dir: "none"})),
-			failure(via(answers{"/files": answer(502, `{"code":502,"message":"port is not open\u001b[2J"}`)}).Download(ctx, "", "f")),
-			failure(via(answers{"/files": answer(401, `{"code":401,"message":"X-Access-Token is missing or wrong"}`)}).Download(ctx, "", "f")),
-			failure(via(answers{"/filesystem.Filesystem/Stat": answer(200, "{}"+strings.Repeat(" ", 2<<20))}).Stat(ctx, "", "f")),
+			failure(via(answers{"/files": {502, `{"code":502,"message":"port is not open\u001b[2J"}`}}).Download(ctx, "", "f")),
+			failure(via(answers{"/files": {401, `{"code":401,"message":"X-Access-Token is missing or wrong"}`}}).Download(ctx, "", "f")),
+			failure(via(answers{"/filesystem.Filesystem/Stat": {200, "{}" + strings.Repeat(" ", 2<<20)}}).Stat(ctx, "", "f")),
 		},
 	} {
 		for _, err := range errs {
