@@ -161,6 +161,9 @@ func (c *Cache) keep(f *flight, stored, plain []byte) {
 
 // stock lands a chunk as it is in the disk's queue, or failing that in memory.
 func (c *Cache) stock(f *flight, stored []byte) {
+	if len(stored) == int(f.chunk.Size) {
+		stored = bytes.Clone(stored) // it is its own plain form, and would keep a much larger read in memory
+	}
 	if !c.filler.addLater(fill{chunk: f.chunk, stored: stored}) {
 		if plain := decode(f.chunk, stored); plain != nil {
 			c.remember(f.chunk.Digest, plain)

@@ -23,8 +23,8 @@ const (
 	sandboxPortOffset = 10000
 	// An upload that a guest does not read must not stall the other streams of its connection.
 	maxStreams       = 1000
-	streamBuffer     = 256 << 10
-	connectionBuffer = 4<<20 - 1
+	streamBuffer     = 128 << 10
+	connectionBuffer = maxStreams * streamBuffer
 )
 
 // Endpoint is how clients reach a node.

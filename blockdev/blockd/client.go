@@ -145,6 +145,11 @@ func (c *Client) Begin(ctx context.Context, run, capture string) (Target, error)
 	return call[Target](ctx, c, "begin", request{Run: run, Capture: capture})
 }
 
+// BeginDisks is Begin for a capture that is sealed with DisksOnly. It needs no room for memory.
+func (c *Client) BeginDisks(ctx context.Context, run, capture string) error {
+	return c.do(ctx, "begin", request{Run: run, Capture: capture, Seal: Seal{DisksOnly: true}})
+}
+
 // Seal makes a capture of the frozen run's disks and of the files at its
 // Target, on top of the run's source and its earlier captures. On return the
 // capture survives the death of any process. After an error the run is whole;

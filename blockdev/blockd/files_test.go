@@ -154,8 +154,7 @@ func TestDisksAlone(t *testing.T) {
 	rebooted := func(c content) content { return content{disk: c.disk, memory: n.fresh.memory} }
 
 	require.NoError(t, v.change(2, 50))
-	_, err := v.Begin(v.ctx, v.name, "disks")
-	require.NoError(t, err)
+	require.NoError(t, v.BeginDisks(v.ctx, v.name, "disks"))
 	require.NoError(t, v.Seal(v.ctx, v.name, "disks", Seal{DisksOnly: true, Shared: true}))
 	middle := rebooted(v.want.clone())
 	n.requireSource(Source{Capture: "disks"}, middle)

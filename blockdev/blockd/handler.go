@@ -29,7 +29,7 @@ func newHandler(s *server, self settings, exiting <-chan struct{}) http.Handler 
 			return s.saveRecording(ctx, in.Run)
 		},
 		"begin": func(ctx context.Context, in *request) (any, error) {
-			return s.begin(ctx, in.Run, in.Capture)
+			return s.begin(ctx, in.Run, in.Capture, in.Seal.DisksOnly)
 		},
 		"seal": func(_ context.Context, in *request) (any, error) {
 			return nil, s.seal(in.Run, in.Capture, in.Seal, unpackExtents(in.Extents))

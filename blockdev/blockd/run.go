@@ -155,7 +155,7 @@ func (s *server) closeRun(name string) error {
 	return err
 }
 
-func (s *server) begin(ctx context.Context, name, capture string) (Target, error) {
+func (s *server) begin(ctx context.Context, name, capture string, disksOnly bool) (Target, error) {
 	r, err := s.lockRun(name)
 	if err != nil {
 		return Target{}, err
@@ -163,7 +163,11 @@ func (s *server) begin(ctx context.Context, name, capture string) (Target, error
 	defer r.mu.Unlock()
 	ctx, stop := r.bound(ctx)
 	defer stop()
-	dir, err := r.lineage.Begin(ctx, capture, r.memoryBytes+stateRoom)
+	need := r.memoryBytes + stateRoom
+	if disksOnly {
+		need = stateRoom
+	}
+	dir, err := r.lineage.Begin(ctx, capture, need)
 	if err != nil {
 		return Target{}, err
 	}

@@ -95,6 +95,7 @@ func TestBadRequestsGetAJSONErrorWithTheCause(t *testing.T) {
 		{"GET /v2" + one + "/logs?level=loud", "", 400, "level", nil},
 		{"GET /sandboxes/missing/logs", "", 404, "missing", nil},
 		{"GET /sandboxes/metrics", "", 400, "sandbox_ids", nil},
+		{"PUT " + one + "/network", `{"allowPublicTraffic":false}`, 400, "only when a sandbox is created", nil},
 		{"GET /nodes/missing", "", 404, "missing", nil},
 		{"POST /sandboxes/" + paused.SandboxID + "/snapshots", `{"memory":false}`, 409, "resume it", nil},
 		{"POST /sandboxes/" + paused.SandboxID + "/connect", `{"cpuCount":7}`, 400, "cannot be resized", nil},
@@ -125,13 +126,14 @@ func TestBadRequestsGetAJSONErrorWithTheCause(t *testing.T) {
 
 func TestOldRoutes(t *testing.T) {
 	n := sharedNode(t)
-	code, text := n.request(t, "POST /sandboxes", `{"templateID":"base:default","network":{},"autoResume":{"enabled":false},"unknown":1}`)
+	code, text := n.request(t, "POST /sandboxes", `{"templateID":"base:default","allowInternetAccess":false,"network":{},"autoResume":{"enabled":false},"unknown":1}`)
 	require.Equal(t, http.StatusCreated, code, text)
 	var sandbox api.Sandbox
 	require.NoError(t, json.Unmarshal([]byte(text), &sandbox))
 	b := n.own(t, sandbox)
 	require.Empty(t, b.EnvdAccessToken, "the old route gives a token only when asked")
 	require.Equal(t, "user", b.run("whoami"))
+	require.Equal(t, new(false), b.info().AllowInternetAccess, "either spelling restricts it")
 
 	connect := func() int {
 		code, _ := n.request(t, "POST /sandboxes/"+b.SandboxID+"/connect", `{"timeout":600}`)

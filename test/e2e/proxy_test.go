@@ -3,7 +3,9 @@ package e2e
 import (
 	"bufio"
 	"context"
+	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"testing"
@@ -115,6 +117,21 @@ read -r _ < <(setsid python3 -S servers.py)`)
 		require.Contains(t, n.expectVisit(t, 502, "/", "Host", b.host("8082")), "port is not open")
 	})
 
+	t.Run("a connection outlives an unread body", func(t *testing.T) {
+		conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", strings.TrimPrefix(n.process.SandboxURL(), "http://"))
+		require.NoError(t, err)
+		defer conn.Close()
+		replies := bufio.NewReader(conn)
+		for range 20 {
+			fmt.Fprintf(conn, "POST / HTTP/1.1\r\nHost: %s\r\nContent-Length: 2\r\n\r\nhi", b.host("8082"))
+			resp, err := http.ReadResponse(replies, nil)
+			require.NoError(t, err)
+			require.NoError(t, resp.Body.Close())
+			require.Equal(t, 502, resp.StatusCode)
+		}
+		require.NotContains(t, n.logs(), "panic")
+	})
+
 	t.Run("events", func(t *testing.T) {
 		resp := n.visit(t, "/events", "Host", b.host("8080"))
 		defer resp.Body.Close()
@@ -164,8 +181,9 @@ read -r _ < <(setsid python3 -S servers.py)`)
 
 		p.pause()
 		n.expectVisit(t, 403, "/", with(p, "8080", "wrong")...)
-		n.expectVisit(t, 502, "/health", with(p, "49983", "")...)
-		require.Equal(t, "paused", p.info().State, "a stranger must not wake it")
+		n.expectVisit(t, 502, "/envs", with(p, "49983", "")...)
+		n.expectVisit(t, 502, "/health", with(p, "49983", token)...)
+		require.Equal(t, "paused", p.info().State, "neither a stranger nor a health check wakes it")
 		n.expectVisit(t, 200, "/", with(p, "8080", token)...)
 		p.pause()
 		require.Equal(t, "awake", p.run("echo awake"))

@@ -50,7 +50,7 @@ func (m *Machine) capture(seal blockd.Seal, keep func(string) error) (string, er
 	ctx, cancel := context.WithTimeout(m.alive, m.host.Timeout)
 	defer cancel()
 	capture := m.run + "." + rand.Text()[:8]
-	target, err := m.host.Blocks.Begin(ctx, m.run, capture)
+	target, err := m.begin(ctx, capture, seal)
 	if errors.Is(err, blockd.ErrFull) {
 		return "", fault.New(fault.ErrBusy, "no room to capture it until earlier captures are committed: %w", err)
 	}
@@ -71,6 +71,13 @@ func (m *Machine) capture(seal blockd.Seal, keep func(string) error) (string, er
 		return "", fmt.Errorf("capture: %w", err)
 	}
 	return capture, nil
+}
+
+func (m *Machine) begin(ctx context.Context, capture string, seal blockd.Seal) (blockd.Target, error) {
+	if seal.DisksOnly {
+		return blockd.Target{}, m.host.Blocks.BeginDisks(ctx, m.run, capture)
+	}
+	return m.host.Blocks.Begin(ctx, m.run, capture)
 }
 
 func (m *Machine) freezeAndSeal(ctx context.Context, capture string, target blockd.Target, seal blockd.Seal, last bool) error {

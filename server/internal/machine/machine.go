@@ -43,6 +43,7 @@ func (m *Machine) attach(vm runtime.VM) {
 		DialContext: m.dial,
 		// A guest's certificate proves nothing, and nobody else is on its link.
 		TLSClientConfig:        &tls.Config{InsecureSkipVerify: true},
+		TLSHandshakeTimeout:    time.Minute,
 		DisableCompression:     true,
 		MaxIdleConnsPerHost:    64,
 		IdleConnTimeout:        time.Minute,
@@ -67,10 +68,17 @@ func (m *Machine) Err() error { return m.vm.Err() }
 
 // RoundTrip sends a request to the guest port in its URL.
 func (m *Machine) RoundTrip(req *http.Request) (*http.Response, error) {
-	return m.transport.RoundTrip(req)
+	return m.transport.RoundTrip(req.WithContext(context.WithValue(req.Context(), askerKey{}, req.Context())))
 }
 
+// askerKey carries a request's context to its dial, which the transport would
+// otherwise let a silent guest prolong for ever.
+type askerKey struct{}
+
 func (m *Machine) dial(ctx context.Context, _, address string) (conn net.Conn, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(ctx.Value(askerKey{}).(context.Context), cancel)()
 	_, digits, _ := net.SplitHostPort(address)
 	port, err := strconv.Atoi(digits)
 	if err != nil {

@@ -32,6 +32,12 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, m *machine.Machi
 		BufferPool:    &buffers,
 		ErrorLog:      quiet,
 		Rewrite:       func(pr *httputil.ProxyRequest) { p.rewrite(pr, t, ingress) },
+		ModifyResponse: func(resp *http.Response) error {
+			if resp.StatusCode < http.StatusContinue {
+				return fmt.Errorf("status %d", resp.StatusCode)
+			}
+			return nil
+		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 			failure := &api.Error{Code: http.StatusBadGateway, SandboxID: t.id, Port: t.port}
 			switch {
@@ -48,6 +54,11 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, m *machine.Machi
 	// Without this, an answer that starts early would cut the request's body off.
 	_ = http.NewResponseController(w).EnableFullDuplex()
 	proxy.ServeHTTP(w, r.WithContext(ctx))
+	// In full duplex, net/http breaks a connection whose body is drained any later.
+	if r.ProtoMajor == 1 && r.ContentLength != 0 && r.Header.Get("Upgrade") == "" {
+		_ = http.NewResponseController(w).Flush()
+		r.Body.Close()
+	}
 }
 
 func (p *Proxy) rewrite(pr *httputil.ProxyRequest, t *target, ingress sandbox.Ingress) {

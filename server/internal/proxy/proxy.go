@@ -63,11 +63,14 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request, t *target) *api.Er
 		return &api.Error{Code: http.StatusForbidden, Message: message, SandboxID: t.id, Port: t.port}
 	}
 	// The daemon checks its own callers, but a stranger must not wake a private sandbox.
-	wake := admitted || equal(r.Header.Get("X-Access-Token"), s.AccessToken) || signedBy(s.AccessToken, r.Method, t.url.Query())
-	m, err := p.Sandboxes.Reach(r.Context(), t.id, wake)
+	query := t.url.Query()
+	known := admitted || equal(r.Header.Get("X-Access-Token"), s.AccessToken) || signedBy(s.AccessToken, r.Method, query) && !expired(query)
+	// The SDKs probe the daemon whenever a stream breaks, which would undo every pause.
+	probe := t.port == guest.Port && t.url.Path == "/health"
+	m, err := p.Sandboxes.Reach(r.Context(), t.id, known && !probe)
 	switch {
 	case err != nil && !errors.Is(err, fault.ErrNotFound):
-		return &api.Error{Code: http.StatusServiceUnavailable, Message: "The sandbox could not be resumed: " + err.Error(), SandboxID: t.id}
+		return &api.Error{Code: http.StatusServiceUnavailable, Message: "The sandbox could not be resumed; its logs say why", SandboxID: t.id}
 	case m == nil:
 		return gone
 	}

@@ -77,11 +77,9 @@ func newTarget(id, portText string, u *url.URL) (*target, *api.Error) {
 // signer finds the sandbox of a signed file URL, which the SDKs build without its ID.
 func (p *Proxy) signer(r *http.Request, u *url.URL) (*target, *api.Error) {
 	query := u.Query()
-	id, ok := p.Sandboxes.Search(func(s *sandbox.Record) bool {
-		return (s.State == sandbox.Running || s.AutoResume) && signedBy(s.AccessToken, r.Method, query)
-	})
+	id, ok := p.Sandboxes.Search(func(s *sandbox.Record) bool { return signedBy(s.AccessToken, r.Method, query) })
 	if !ok {
-		return nil, &api.Error{Code: http.StatusUnauthorized, Message: "invalid signature: it is not that of any running sandbox"}
+		return nil, &api.Error{Code: http.StatusUnauthorized, Message: "invalid signature: it is not that of any sandbox"}
 	}
 	return &target{id, guest.Port, u}, nil
 }

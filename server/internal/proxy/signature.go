@@ -5,11 +5,17 @@ import (
 	"encoding/base64"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
+	"time"
 )
 
-// signedBy reports whether a token made the signature of a file URL. Its expiry
-// is for the guest's daemon to check.
+func expired(query url.Values) bool {
+	at, _ := strconv.ParseInt(query.Get("signature_expiration"), 10, 64) // a malformed one has
+	return query.Has("signature_expiration") && at < time.Now().Unix()
+}
+
+// signedBy reports whether a token made the signature of a file URL.
 func signedBy(token, method string, query url.Values) bool {
 	parts := []string{query.Get("path"), "read", query.Get("username"), token}
 	if method == http.MethodPost {

@@ -2,6 +2,7 @@ package rest
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"path"
@@ -30,7 +31,7 @@ func (s *Service) createFromTemplate(r *http.Request, alwaysSecure bool) (reply,
 	if body.TemplateID == "" {
 		c.fail(invalid("templateID is required"))
 	}
-	spec := c.spec(body)
+	spec := c.spec(body, fieldsOf(r))
 	if c.err != nil {
 		return reply{}, c.err
 	}
@@ -44,8 +45,7 @@ func (s *Service) createCold(r *http.Request) (reply, error) {
 	if body.Image == "" {
 		c.fail(invalid("image is required"))
 	}
-	body.AllowInternetAccess = cmp.Or(body.Internet, body.AllowInternetAccess)
-	spec := c.spec(body.NewSandbox)
+	spec := c.spec(body.NewSandbox, fieldsOf(r))
 	spec.Cold = &template.ColdSpec{Image: body.Image, DiskBytes: c.diskSize("diskSizeMB", body.DiskSizeMB), Drives: c.drives(body.AttachedDrives)}
 	c.unused("extraBootArgs", body.ExtraBootArgs)
 	c.unused("customExtensionParams", body.CustomExtensionParams)
@@ -60,7 +60,7 @@ func (s *Service) createSandbox(r *http.Request, spec sandbox.Spec) (reply, erro
 	return reply{status: http.StatusCreated, body: s.access(record), sandboxID: record.ID}, err
 }
 
-func (c *checker) spec(body api.NewSandbox) sandbox.Spec {
+func (c *checker) spec(body api.NewSandbox, fields map[string]json.RawMessage) sandbox.Spec {
 	network := cmp.Or(body.Network, new(api.Network))
 	spec := sandbox.Spec{
 		Settings: sandbox.Settings{
@@ -71,7 +71,8 @@ func (c *checker) spec(body api.NewSandbox) sandbox.Spec {
 			AutoPauseDiskOnly: isFalse(body.AutoPauseMemory),
 			AutoResume:        body.AutoResume != nil && body.AutoResume.Enabled,
 			Retention:         c.retention(body.PausedRetention),
-			Egress:            c.egress(network.Egress, body.AllowInternetAccess),
+			KeepForever:       string(fields["pausedRetentionSeconds"]) == "null",
+			Egress:            c.egress(network.Egress, body.AllowInternetAccess, fields),
 			Ingress:           c.ingress(*network),
 		},
 		Size:          c.size(body.CPUCount, body.MemoryMB),

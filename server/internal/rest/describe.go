@@ -1,6 +1,7 @@
 package rest
 
 import (
+	"strings"
 	"time"
 
 	"aenv/server/api"
@@ -9,7 +10,10 @@ import (
 )
 
 func (s *Service) access(r sandbox.Record) api.Sandbox {
-	name, _ := template.Split(r.Template)
+	name := r.Template
+	if !strings.Contains(name, "@") { // else it is an image's digest, and no tag
+		name, _ = template.Split(name)
+	}
 	return api.Sandbox{
 		SandboxID: r.ID, TemplateID: name, Alias: r.Template, ClientID: "aenv", Domain: s.Domain,
 		EnvdVersion: r.Model.Guest, EnvdAccessToken: r.AccessToken, TrafficAccessToken: r.TrafficToken,

@@ -56,6 +56,7 @@ func decode[T any](r *http.Request) (T, error) {
 	if err != nil {
 		return body, err
 	}
+	r.Body = io.NopCloser(bytes.NewReader(data)) // for a second look
 	if data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff"))); len(data) == 0 {
 		return body, nil
 	}
@@ -68,6 +69,12 @@ func decode[T any](r *http.Request) (T, error) {
 		return body, invalid("the body is not valid JSON: %w", err)
 	}
 	return body, nil
+}
+
+// fieldsOf tells which fields a body that was decoded has, also those that are null.
+func fieldsOf(r *http.Request) map[string]json.RawMessage {
+	fields, _ := decode[map[string]json.RawMessage](r) // the first decoding has reported any error
+	return fields
 }
 
 // embedded matches the Go types that the decoder puts into a field's path.

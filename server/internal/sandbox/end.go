@@ -126,6 +126,7 @@ func (m *Manager) forget(id string) *sandbox {
 	defer m.mu.Unlock()
 	s := m.sandboxes[id]
 	if s != nil {
+		s.history.dropSamples()
 		m.ended.Add(id, s.history)
 	}
 	delete(m.sandboxes, id)

@@ -59,6 +59,12 @@ func (h *history) sample(ctx context.Context, vm *machine.Machine) {
 	h.samples = push(h.samples, Sample{metrics, time.Now().UTC(), max(0, min(1, float64(busy)/float64(max(1, total))))})
 }
 
+func (h *history) dropSamples() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.samples = nil
+}
+
 func (h *history) latest() Sample {
 	h.mu.Lock()
 	defer h.mu.Unlock()

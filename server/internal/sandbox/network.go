@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"time"
 
 	"aenv/runtime/network/egress"
@@ -73,7 +74,9 @@ func (m *Manager) Reach(ctx context.Context, id string, wake bool) (vm *machine.
 	// Taking the turn waits out a pause, into which the request would be lost.
 	err = m.inTurn(ctx, s, func(s *sandbox, v view) (err error) {
 		if v.State == Paused && !v.DiskOnly {
-			_, err = m.resume(s, v.Record, max(v.Lifetime, minWakeTime))
+			if _, err = m.resume(s, v.Record, max(v.Lifetime, minWakeTime)); err != nil {
+				m.noteAt(slog.LevelError, s, "cannot resume a sandbox for its traffic", "error", err)
+			}
 		}
 		vm = s.now.Load().machine
 		return err

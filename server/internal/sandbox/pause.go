@@ -92,7 +92,7 @@ func (m *Manager) Connect(ctx context.Context, id string, options ConnectOptions
 			v.Model.CPUs = cmp.Or(options.Size.CPUs, v.Model.CPUs)
 			v.Model.MemoryMiB = cmp.Or(options.Size.MemoryMiB, v.Model.MemoryMiB)
 		}
-		if err := options.Size.Fits(v.Model); err != nil {
+		if err := cmp.Or(options.Size.Fits(v.Model), withinLimits(options.Size, v.Image)); err != nil {
 			return err
 		}
 		if resumed {
@@ -106,6 +106,17 @@ func (m *Manager) Connect(ctx context.Context, id string, options ConnectOptions
 		return err
 	})
 	return r, resumed, err
+}
+
+func withinLimits(size template.Size, image *repo.Image) error {
+	switch {
+	case image == nil:
+	case image.MaxCPUs != 0 && size.CPUs > image.MaxCPUs:
+		return fault.New(fault.ErrInvalid, "cpuCount %d is above its template's maxCpuCount, %d", size.CPUs, image.MaxCPUs)
+	case image.MaxMemoryMiB != 0 && size.MemoryMiB > image.MaxMemoryMiB:
+		return fault.New(fault.ErrInvalid, "memoryMB %d is above its template's maxMemoryMB, %d", size.MemoryMiB, image.MaxMemoryMiB)
+	}
+	return nil
 }
 
 func (m *Manager) resume(s *sandbox, r Record, timeout time.Duration) (Record, error) {
