@@ -188,3 +188,19 @@ type rawImage struct{ m *v1.Manifest }
 
 func (r rawImage) RawManifest() ([]byte, error)      { return json.Marshal(r.m) }
 func (rawImage) MediaType() (types.MediaType, error) { return types.OCIManifestSchema1, nil }
+
+func TestALoginGoesToTheRegistryAlone(t *testing.T) {
+	reg, mirror, f := rt.NewPrivate(t), rt.NewPrivate(t), newFixture(t)
+	t.Setenv("DOCKER_CONFIG", t.TempDir())
+	source := push(t, reg.Host+"/app:v1", userImage(t, runtime.GOARCH, "own"))
+	push(t, mirror.Host+"/app:v1", userImage(t, runtime.GOARCH, "mirrored"))
+	options := registry.Options{Mirrors: []string{mirror.Host}}
+	_, err := Pin(t.Context(), source, options)
+	require.ErrorContains(t, err, "UNAUTHORIZED")
+
+	options.Login = &registry.Login{Username: rt.User, Password: rt.Password}
+	pinned, err := Pin(t.Context(), source, options)
+	require.NoError(t, err)
+	push(t, reg.Host+"/app:v1", userImage(t, runtime.GOARCH, "later"))
+	require.Equal(t, "own", f.manifest(f.add(pinned, "a", Options{Registry: options})).Image.User)
+}

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"io/fs"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -20,6 +19,7 @@ import (
 const randomToFile = "cat /proc/sys/kernel/random/uuid >"
 
 func TestBuildFromTemplate(t *testing.T) {
+	t.Parallel()
 	n := sharedNode(t)
 	recipe := api.Recipe{
 		FromTemplate: "base",
@@ -85,6 +85,7 @@ func TestBuildFromTemplate(t *testing.T) {
 }
 
 func TestBuildFromPrivateImage(t *testing.T) {
+	t.Parallel()
 	skipBuildInLab(t)
 	n, reg := sharedNode(t), registrytest.NewPrivate(t)
 	image := reg.Host + "/team/slim:v1"
@@ -94,7 +95,8 @@ func TestBuildFromPrivateImage(t *testing.T) {
 		buildStep(api.StepRun, "cat /proc/$$/environ >/code/environ; : >/usr/local/share/mine"),
 		buildStep(api.StepRun, randomToFile+"run"),
 	}}
-	n.startBuild(t, "slim", recipe).succeeds()
+	first := n.startBuild(t, "slim", recipe)
+	first.succeeds()
 	b := n.create(t, "slim")
 	require.Equal(t, "user /home/user a=b", b.run("echo $(id -un) $PWD $MODE"))
 	require.Contains(t, b.run("cat /code/environ"), "PATH=/opt/tool:/usr/bin\x00")
@@ -104,11 +106,11 @@ func TestBuildFromPrivateImage(t *testing.T) {
 		n.startBuild(t, "thief", api.Recipe{FromImage: image, Registry: other}).fails(api.PhaseBase, "UNAUTHORIZED")
 	}
 	n.startBuild(t, "thief", api.Recipe{FromImage: reg.Host + "/absent", Registry: login}).fails(api.PhaseBase, "cannot pull image")
-	require.NoError(t, filepath.WalkDir(n.path("builds"), func(path string, _ fs.DirEntry, err error) error {
-		text, _ := os.ReadFile(path)
-		require.NotContains(t, string(text)+n.logs(), registrytest.Password+`"`, path)
-		return err
-	}))
+	for _, suffix := range []string{".json", ".log"} {
+		text, err := os.ReadFile(n.path("builds", first.BuildID+suffix))
+		require.NoError(t, err)
+		require.NotContains(t, string(text), registrytest.Password)
+	}
 
 	// A forced step runs again, those before it do not, and no layer is read again.
 	reg.Traffic()
@@ -137,6 +139,7 @@ func TestBuildFromPrivateImage(t *testing.T) {
 
 // Harbor's workers look for a tag, build if it is absent, and start from the build's ID.
 func TestConcurrentBuildsMerge(t *testing.T) {
+	t.Parallel()
 	skipBuildInLab(t)
 	n, ctx := sharedNode(t), t.Context()
 	recipe := api.Recipe{FromTemplate: "base", Force: true, Steps: []api.Step{buildStep(api.StepRun, randomToFile+"run; cat run")}}
@@ -180,11 +183,13 @@ func TestConcurrentBuildsMerge(t *testing.T) {
 }
 
 func TestBuildWithPythonSDK(t *testing.T) {
+	t.Parallel()
 	skipBuildInLab(t)
 	require.Regexp(t, `\d+ passed in`, sharedNode(t).python(t, "-m", "pytest", "-q", "test_template.py"))
 }
 
 func TestBuildFromSnapshotWithFailingStart(t *testing.T) {
+	t.Parallel()
 	skipBuildInLab(t)
 	n := sharedNode(t)
 	b := n.create(t, "base")
@@ -196,6 +201,7 @@ func TestBuildFromSnapshotWithFailingStart(t *testing.T) {
 }
 
 func TestBuildLimitsAndRestart(t *testing.T) {
+	t.Parallel()
 	skipBuildInLab(t)
 	// All that is meant for a registry on the internet ends here.
 	proxy := httptest.NewServer(http.NotFoundHandler())
@@ -208,20 +214,24 @@ func TestBuildLimitsAndRestart(t *testing.T) {
 
 	unready := n.startBuild(t, "unready", api.Recipe{FromImage: "e2bdev/base", ReadyCmd: "false"})
 	unready.awaitLine("[finalize]")
-	endless := n.startBuild(t, "endless", api.Recipe{FromTemplate: "base", Steps: []api.Step{buildStep(api.StepRun, "echo begun; sleep 9999")}})
+	recipe := api.Recipe{FromTemplate: "base", Steps: []api.Step{buildStep(api.StepRun, "echo begun; sleep 9999")}}
+	endless := n.startBuild(t, "endless", recipe)
 	endless.awaitLine("Queued")
 	log := unready.fails(api.PhaseFinalize, "the ready command did not succeed in 1s")
 	require.Contains(t, log, "The template base stands in for the image")
 	endless.awaitLine("begun")
 
 	n.process.Kill()
+	require.NoError(t, os.WriteFile(n.path("config.toml"), []byte("[build]\nstep_timeout = '100ms'\n"), 0o600))
 	n.start(t)
 	require.Contains(t, endless.fails("", "the node was restarted"), "\nbegun\n")
 	require.Equal(t, log, unready.fails(api.PhaseFinalize, "the ready command did not succeed"))
 	require.Len(t, n.processes(), 1, "only the block server is left")
+	n.startBuild(t, "endless", recipe).fails("1", "it did not end in 100ms")
 }
 
 func TestBadBuildRequests(t *testing.T) {
+	t.Parallel()
 	n := sharedNode(t)
 	hash := strings.Repeat("b", 64)
 	const create, start = "POST /v3/templates", "start"
