@@ -1,36 +1,124 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"aenv/blockdev/registry/registrytest"
 )
 
-// python runs the SDK's interpreter against a node.
-func (n *node) python(t *testing.T, args ...string) string {
+// sdkCommand prepares a program of test/sdk that sees this node's E2B_* variables and no others.
+func (n *node) sdkCommand(t *testing.T, argv ...string) *exec.Cmd {
 	t.Helper()
-	python := os.Getenv("AENV_TEST_PYTHON")
-	if python == "" {
-		t.Skip("SKIPPED: the official SDK needs AENV_TEST_PYTHON, which `make test` sets")
-	}
 	require.Len(t, n.process.Env, 4, "the SDK must never fall back on the hosted service")
-	cmd := exec.CommandContext(t.Context(), python, append([]string{"-B"}, args...)...)
+	cmd := exec.CommandContext(t.Context(), argv[0], argv[1:]...)
 	cmd.Dir = "../sdk"
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(pair string) bool { return strings.HasPrefix(pair, "E2B_") })
 	cmd.Env = append(cmd.Env, n.process.Env...)
+	return cmd
+}
+
+func sdkOutput(t *testing.T, cmd *exec.Cmd) string {
+	t.Helper()
 	out, err := cmd.CombinedOutput()
 	require.NoError(t, err, "%s", out)
 	return string(out)
 }
 
+func sdkPath(t *testing.T, variable string) string {
+	t.Helper()
+	path := os.Getenv(variable)
+	if path == "" {
+		t.Skipf("SKIPPED: the official SDK needs %s, which `make test` sets", variable)
+	}
+	return path
+}
+
+// python runs the SDK's interpreter against a node.
+func (n *node) python(t *testing.T, args ...string) string {
+	t.Helper()
+	return sdkOutput(t, n.sdkCommand(t, append([]string{sdkPath(t, "AENV_TEST_PYTHON"), "-B"}, args...)...))
+}
+
+func pytestArgs(file string) []string {
+	return []string{"-m", "pytest", "-qs", "--tb=short", "-p", "no:cacheprovider", file}
+}
+
+// sdkOnly skips what says nothing about a runtime, and would take hours in the lab.
+func sdkOnly(t *testing.T) {
+	t.Helper()
+	if runtimeName == "firecracker" {
+		t.Skip("SKIPPED: this tests the protocol, not the runtime; `make test` runs it")
+	}
+}
+
 func TestPythonSDK(t *testing.T) {
-	require.Regexp(t, `\d+ passed in`, sharedNode(t).python(t, "-m", "pytest", "-q", "-p", "no:cacheprovider"))
+	for _, area := range []string{"sandbox", "commands", "files", "streams"} {
+		t.Run(area, func(t *testing.T) {
+			if area != "sandbox" {
+				sdkOnly(t)
+			}
+			require.Regexp(t, `\d+ passed in`, sharedNode(t).python(t, pytestArgs("test_"+area+".py")...))
+		})
+	}
 }
 
 func TestDemo(t *testing.T) {
 	require.Regexp(t, `\d+ ms  fork 16 ways`, sharedNode(t).python(t, "demo.py"))
+}
+
+// typescript runs a test file of test/sdk/ts, in a copy that has the packages beside it.
+func (n *node) typescript(t *testing.T, file string, env ...string) {
+	t.Helper()
+	modules := sdkPath(t, "AENV_TEST_NODE_MODULES")
+	cmd := n.sdkCommand(t, "node", "--test", "--test-reporter=spec", fmt.Sprint("--test-timeout=", patience.Milliseconds()), file)
+	cmd.Dir = t.TempDir()
+	cmd.Env = slices.Concat(cmd.Env, env, []string{"HOME=" + cmd.Dir, "NO_COLOR=1"})
+	for _, name := range []string{"package.json", "helpers.ts", file} {
+		text, err := os.ReadFile(filepath.Join("../sdk/ts", name))
+		require.NoError(t, err)
+		require.NoError(t, os.WriteFile(filepath.Join(cmd.Dir, name), text, 0o600))
+	}
+	require.NoError(t, os.Symlink(modules, filepath.Join(cmd.Dir, "node_modules")))
+	require.Regexp(t, `(?s)pass [1-9].* skipped 0`, sdkOutput(t, cmd))
+}
+
+func TestTypeScriptSDK(t *testing.T) {
+	sdkOnly(t)
+	for _, area := range []string{"sandbox", "daemon"} {
+		t.Run(area, func(t *testing.T) { sharedNode(t).typescript(t, area+".test.ts") })
+	}
+}
+
+func TestE2BCLI(t *testing.T) {
+	sdkOnly(t)
+	n := sharedNode(t)
+	image := registrytest.New(t).Host + "/base:v1"
+	n.aenvRepo(t, "publish", "base", "docker://"+image)
+	n.typescript(t, "cli.test.ts", "IMAGE="+image)
+}
+
+// The guest daemon's memory is checked by the script, and the server's here.
+func TestSDKStreamsAGibibyte(t *testing.T) {
+	sdkOnly(t)
+	n := siblingNode(t, "")
+	out := n.python(t, pytestArgs("test_large.py")...)
+	require.Contains(t, out, "1 passed in")
+	t.Log(out)
+
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", n.process.PID()))
+	require.NoError(t, err)
+	peak, err := strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s+(\d+) kB`).FindSubmatch(status)[1]))
+	require.NoError(t, err)
+	t.Logf("peak memory of the server: %d MiB", peak>>10)
+	require.Less(t, peak>>10, 128)
 }
