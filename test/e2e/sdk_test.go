@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/stretchr/testify/require"
 
 	"aenv/blockdev/registry/registrytest"
@@ -102,8 +103,8 @@ func TestTypeScriptSDK(t *testing.T) {
 func TestE2BCLI(t *testing.T) {
 	sdkOnly(t)
 	n := sharedNode(t)
-	image := registrytest.New(t).Host + "/base:v1"
-	n.aenvRepo(t, "publish", "base", "docker://"+image)
+	image := registrytest.New(t).Host + "/slim:v1"
+	pushSlimImage(t, image, v1.Config{}, nil)
 	n.typescript(t, "cli.test.ts", "IMAGE="+image)
 }
 

@@ -30,9 +30,9 @@ def test_stdin(shared):
     assert shared.commands.run("wc -c").stdout == "0\n"
     handle = shared.commands.run("cat", background=True, stdin=True)
     handle.send_stdin("one ")
-    shared.commands.stream_input(handle.pid, ["two ", b"three"])
+    shared.commands.send_stdin(handle.pid, b"two")
     handle.close_stdin()
-    assert handle.wait().stdout == "one two three"
+    assert handle.wait().stdout == "one two"
 
 
 def test_list_and_kill(shared):

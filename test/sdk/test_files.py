@@ -3,7 +3,13 @@ import random
 
 import httpx
 import pytest
-from e2b import AuthenticationException, FileNotFoundException, FileType, InvalidArgumentException
+from e2b import (
+    AuthenticationException,
+    FileNotFoundException,
+    FileType,
+    InvalidArgumentException,
+    NotEnoughSpaceException,
+)
 
 DATA = random.Random(1).randbytes(1 << 19) + bytes(1 << 19)
 
@@ -77,6 +83,13 @@ def test_errors(shared, folder):
         shared.files.read("/tmp")
     with pytest.raises(InvalidArgumentException, match="metadata"):
         shared.files.write(folder, "", metadata={"big": "x" * 5000})
+
+
+def test_a_full_disk(shared):
+    mount = "import ctypes; exit(ctypes.CDLL(None).mount(b'', b'/mnt', b'tmpfs', 0, b'size=64k'))"
+    shared.commands.run(mount, shell=["/usr/bin/python3", "-c"], user="root")
+    with pytest.raises(NotEnoughSpaceException):
+        shared.files.write("/mnt/file", DATA)
 
 
 def test_signed_urls_need_no_headers(shared, folder):

@@ -43,6 +43,6 @@ def test_commands_share_a_connection(shared):
     handles = [shared.commands.run("-", shell=["/bin/cat"], background=True, stdin=True, timeout=0) for _ in range(10)]
     assert descriptors() - before < 5, "HTTP/1.1 would take a connection for each"
     for handle in handles:
-        shared.commands.stream_input(handle.pid, [str(handle.pid)])
+        handle.send_stdin(str(handle.pid))
         handle.close_stdin()
         assert handle.wait().stdout == str(handle.pid)

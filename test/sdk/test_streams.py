@@ -1,4 +1,4 @@
-"""Calls that take another form in the sync and the async client."""
+"""Streams, whose calls differ between the sync and the async client."""
 
 import asyncio
 
@@ -8,7 +8,6 @@ from e2b import (
     CommandExitException,
     FileNotFoundException,
     FilesystemEventType,
-    NotEnoughSpaceException,
     PtySize,
     Sandbox,
     SandboxQuery,
@@ -17,6 +16,7 @@ from helpers import PATIENCE, eventually
 
 # The quotes keep the terminal's echo of this line from matching its output.
 REPORT = b"echo size' '$(stty size) $TERM; exit 7\n"
+LINES = [f"{n}\n" for n in range(100)]
 
 
 def test_pty(sandbox):
@@ -28,6 +28,13 @@ def test_pty(sandbox):
         handle.wait(on_pty=screen.extend)
     assert failure.value.exit_code == 7
     assert b"size 50 132 xterm-256color\r\n" in screen
+
+
+def test_streamed_input(sandbox):
+    handle = sandbox.commands.run("cat", background=True, stdin=True)
+    sandbox.commands.stream_input(handle.pid, LINES)
+    handle.close_stdin()
+    assert handle.wait().stdout == "".join(LINES)
 
 
 def test_polled_watch(sandbox):
@@ -42,12 +49,6 @@ def test_polled_watch(sandbox):
     watch.stop()
     with pytest.raises(FileNotFoundException):
         sandbox.files.watch_dir("absent")
-
-
-def test_a_full_disk(sandbox):
-    sandbox.commands.run("python3 -Sc \"import ctypes; ctypes.CDLL(None).mount(b'', b'/mnt', b'tmpfs', 0, b'size=64k')\"", user="root")
-    with pytest.raises(NotEnoughSpaceException):
-        sandbox.files.write("/mnt/file", bytes(1 << 17))
 
 
 def run_async(scenario):
@@ -78,6 +79,19 @@ def test_async_pty_interrupt():
         assert await sandbox.pty.kill(handle.pid)
         with pytest.raises(CommandExitException):
             await handle.wait()
+
+    run_async(scenario)
+
+
+def test_async_streamed_input():
+    async def scenario(sandbox):
+        handle = await sandbox.commands.run("cat", background=True, stdin=True)
+        stream = sandbox.commands.stream_input(handle.pid)
+        for line in LINES:
+            await stream.send(line)
+        await stream.close()
+        await handle.close_stdin()
+        assert (await handle.wait()).stdout == "".join(LINES)
 
     run_async(scenario)
 

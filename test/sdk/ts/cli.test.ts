@@ -33,7 +33,7 @@ test("a template's and a sandbox's life", async () => {
   assert.deepEqual([status, stdout], [3, "copied\nbuilt\npiped\n"]);
   e2b("sandbox", "pause", sandboxId);
   e2b("sandbox", "resume", sandboxId);
-  assert.match(e2b("sandbox", "logs", sandboxId), /paused.*resumed/s);
+  assert.match(e2b("sandbox", "logs", sandboxId), /started.*paused.*started/s);
   e2b("sandbox", "kill", sandboxId);
   assert.deepEqual(list(), []);
 
