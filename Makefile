@@ -3,6 +3,10 @@
 .PHONY: help build run demo test test-kvm test-compat bench bench-kvm bench-storage bench-cold lint
 .NOTPARALLEL:
 
+# In a pattern, $ is an anchor and no variable.
+override RUN := $(value RUN)
+export RUN
+
 help: ## list the targets and their settings
 	@sed -nE 's/^([a-z-]+):.*## /\1\t/p' Makefile | awk -F'\t' '{ printf "make %-13s %s\n", $$1, $$2 }'
 	@echo
