@@ -48,7 +48,9 @@ def test_build_tag_list_delete(name, tmp_path):
         .set_start_cmd("python3 -m http.server -d www 8080", wait_for_port(8080))
     )
     lines = []
-    built = Template.build(template, name, tags=["default", "v1"], on_build_logs=lambda e: lines.append(e.message), **SMALL)
+    built = Template.build(
+        template, name, tags=["default", "v1"], on_build_logs=lambda e: lines.append(e.message), **SMALL
+    )
     assert [line for line in lines if line.isdigit()] == [str(n) for n in range(1, 251)]
     assert name in lines
     with Sandbox.create(f"{name}:v1") as sandbox:
