@@ -222,12 +222,16 @@ func TestBuildLimitsAndRestart(t *testing.T) {
 	endless.awaitLine("begun")
 
 	n.process.Kill()
-	require.NoError(t, os.WriteFile(n.path("config.toml"), []byte("[build]\nstep_timeout = '100ms'\n"), 0o600))
+	require.NoError(t, os.WriteFile(n.path("config.toml"), []byte("[build]\nstep_timeout = '100ms'\nready_timeout = '1h'\n"), 0o600))
 	n.start(t)
 	require.Contains(t, endless.fails("", "the node was restarted"), "\nbegun\n")
 	require.Equal(t, log, unready.fails(api.PhaseFinalize, "the ready command did not succeed"))
 	require.Len(t, n.processes(), 1, "only the block server is left")
 	n.startBuild(t, "endless", recipe).fails("1", "it did not end in 100ms")
+
+	n.startBuild(t, "deleted", api.Recipe{FromTemplate: "base", ReadyCmd: "false"}).awaitLine("Ready command")
+	require.NoError(t, n.DeleteTemplate(t.Context(), "deleted"))
+	await(t, "the end of the boot", func() bool { return len(n.processes()) == 1 })
 }
 
 func TestBadBuildRequests(t *testing.T) {

@@ -14,6 +14,7 @@ from e2b import (
     TemplateException,
     wait_for_port,
 )
+from helpers import drain
 
 SMALL = {"cpu_count": 1, "memory_mb": 256}
 
@@ -23,13 +24,6 @@ def name():
     fresh = f"team/py-{uuid.uuid4().hex[:8]}"
     yield fresh
     Template.delete(fresh)
-
-
-def everything(paginator):
-    items = []
-    while paginator.has_next:
-        items += paginator.next_items()
-    return items
 
 
 def test_build_tag_list_delete(name, tmp_path):
@@ -65,12 +59,12 @@ def test_build_tag_list_delete(name, tmp_path):
     Template.remove_tags(name, "v2")
     tags = {tag.tag: tag.build_id for tag in Template.get_tags(name)}
     assert tags == {"default": built.build_id, "stable": again.build_id, "v1": again.build_id}
-    builds = everything(Template.list_builds(name, limit=1, statuses=[TemplateBuildStatus.READY]))
+    builds = drain(Template.list_builds(name, limit=1, statuses=[TemplateBuildStatus.READY]))
     assert [(b.build_id, b.tags) for b in builds] == [(again.build_id, ["stable", "v1"]), (built.build_id, ["default"])]
-    assert [b.build_id for b in everything(Template.list_builds(name, tags=["stable"]))] == [again.build_id]
+    assert [b.build_id for b in drain(Template.list_builds(name, tags=["stable"]))] == [again.build_id]
     default = Template.get_info(name).default_build
     assert (default.build_id, default.cpu_count, default.memory_mb) == (built.build_id, 1, 256)
-    listed = [t.template_id for t in everything(Template.list(limit=1))]
+    listed = [t.template_id for t in drain(Template.list(limit=1))]
     assert listed.count(name) == listed.count("base") == 1
 
     assert Template.exists(name)

@@ -74,7 +74,7 @@ func readLog(path string) (entries []api.BuildLogEntry, err error) {
 	for decoder := json.NewDecoder(bufio.NewReader(f)); ; {
 		var entry api.BuildLogEntry
 		if decoder.Decode(&entry) != nil {
-			return entries, nil //nolint:nilerr // the end, whole or cut
+			return entries, nil // the end, whole or cut
 		}
 		entries = append(entries, entry)
 	}

@@ -74,7 +74,7 @@ func (s *Service) Status(ctx context.Context, name, id string) (api.BuildStatus,
 	return status, err
 }
 
-// Alias says that a template exists. One that has no version yet does only while
+// Alias says that a template exists. One that has no tag does only while
 // it is being built under tags alone. So of many workers that each build a name
 // unless it exists, none goes on to a template that cannot start.
 func (s *Service) Alias(ctx context.Context, name string) (api.TemplateAlias, error) {
@@ -86,7 +86,7 @@ func (s *Service) Alias(ctx context.Context, name string) (api.TemplateAlias, er
 		return api.TemplateAlias{TemplateID: id, Public: template.Version{Ref: ref}.Public()}, nil
 	}
 	versions, failed := s.opts.Catalog.Versions(ctx, name)
-	if len(versions) > 0 || building {
+	if building || slices.ContainsFunc(versions, func(v template.Version) bool { return v.Tag() != "" }) {
 		return api.TemplateAlias{TemplateID: name, Public: len(versions) > 0 && template.Head(versions).Public()}, nil
 	}
 	return api.TemplateAlias{}, cmp.Or(failed, err)

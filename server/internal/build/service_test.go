@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -15,6 +16,7 @@ import (
 	"aenv/repo"
 	"aenv/repo/store/posixfs"
 	"aenv/server/api"
+	"aenv/server/internal/fault"
 	"aenv/server/internal/machine"
 	"aenv/server/internal/template"
 )
@@ -53,6 +55,12 @@ func TestTheLaterBuildKeepsATag(t *testing.T) {
 	tags, err := s.Tags(ctx, "app")
 	require.NoError(t, err)
 	require.Equal(t, []string{slow.ID, quick.ID}, []string{tags[0].BuildID, tags[1].BuildID})
+
+	_, err = s.Alias(ctx, "app")
+	require.NoError(t, err)
+	require.NoError(t, s.opts.Catalog.RemoveTags(ctx, "app", []string{"a", "b"}))
+	_, err = s.Alias(ctx, "app")
+	require.ErrorIs(t, err, fault.ErrNotFound)
 
 	create(t, s, "new1", "a")
 	create(t, s, "new2", "a")
@@ -126,4 +134,20 @@ func TestALogIsBoundedButKeepsTheNodesLines(t *testing.T) {
 		require.Len(t, j.entries, kept+2)
 		require.Equal(t, levelWarn, j.entries[kept].Level)
 	}
+}
+
+func TestACaptureWaitsForRoom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for full, want := range map[time.Duration]error{time.Minute: nil, time.Hour: fault.ErrBusy} {
+			until, said := time.Now().Add(full), 0
+			_, err := whenRoom(t.Context(), func() (string, error) {
+				if time.Now().Before(until) {
+					return "", fault.ErrBusy
+				}
+				return "capture", nil
+			}, func(string) { said++ })
+			require.ErrorIs(t, err, want)
+			require.Equal(t, 1, said)
+		}
+	})
 }

@@ -4,17 +4,26 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"aenv/repo"
 	"aenv/server/api"
+	"aenv/server/internal/fault"
 	"aenv/server/internal/template"
 )
 
 // labelRun tells one run of a step from another. The next step's key holds it,
 // so a step that is run again outdates all that was built on it.
 const labelRun = "run"
+
+// A step's capture waits this long for room, and tries this often.
+const (
+	roomTimeout = 10 * time.Minute
+	roomPause   = 2 * time.Second
+)
 
 // task is all that a build's result depends on.
 type task struct {
@@ -96,12 +105,29 @@ func (c *chain) advance(ctx context.Context, st stage, image *repo.Image) error 
 	if err := c.builder.do(limited, st.Work, c.log.output(st.Step)); err != nil {
 		return err
 	}
-	capture, err := c.builder.CheckpointDisk()
+	capture, err := whenRoom(ctx, c.builder.CheckpointDisk, c.log.of(st.Step))
 	if err == nil {
 		c.run = rand.Text()
 		c.save(ctx, capture, key, c.run)
 	}
 	return err
+}
+
+// whenRoom repeats a capture while staging is full, which the commits of others mend.
+func whenRoom(ctx context.Context, capture func() (string, error), say func(string)) (string, error) {
+	for began, told := time.Now(), false; ; told = true {
+		name, err := capture()
+		if !errors.Is(err, fault.ErrBusy) || time.Since(began) > roomTimeout {
+			return name, err
+		} else if !told {
+			say("Waiting for room in the node's staging area")
+		}
+		select {
+		case <-ctx.Done():
+			return "", ctx.Err()
+		case <-time.After(roomPause):
+		}
+	}
 }
 
 // save commits a capture into the cache while the next step runs. Saves end in

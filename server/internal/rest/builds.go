@@ -3,6 +3,7 @@ package rest
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"net/http"
 	"net/url"
 	"slices"
@@ -101,19 +102,11 @@ func (s *Service) readBuild(r *http.Request) (status api.BuildStatus, limit int,
 	return status, limit, err
 }
 
-// countParameter reads a number from 0, which is also what an absent one is.
-func countParameter(query url.Values, name string) (int64, error) {
-	n, err := strconv.ParseInt(cmp.Or(query.Get(name), "0"), 10, 64)
-	if err != nil || n < 0 {
-		return 0, invalid("%s must be a whole number from 0, not %.40q", name, query.Get(name))
-	}
-	return n, nil
-}
-
 func (s *Service) buildStatus(r *http.Request) (reply, error) {
-	offset, err := countParameter(r.URL.Query(), "logsOffset")
-	if err != nil {
-		return reply{}, err
+	var c checker
+	offset := c.param(r.URL.Query(), "logsOffset", 0, 0, math.MaxInt64)
+	if c.err != nil {
+		return reply{}, c.err
 	}
 	status, limit, err := s.readBuild(r)
 	rest := status.LogEntries[min(offset, int64(len(status.LogEntries))):]
@@ -123,10 +116,11 @@ func (s *Service) buildStatus(r *http.Request) (reply, error) {
 
 // buildLogs reads forward or backward from a time in Unix milliseconds.
 func (s *Service) buildLogs(r *http.Request) (reply, error) {
-	cursor, err := countParameter(r.URL.Query(), "cursor")
+	var c checker
+	cursor := c.param(r.URL.Query(), "cursor", 0, 0, math.MaxInt64)
 	direction := cmp.Or(r.URL.Query().Get("direction"), "forward")
-	if err != nil {
-		return reply{}, err
+	if c.err != nil {
+		return reply{}, c.err
 	} else if direction != "forward" && direction != "backward" {
 		return reply{}, invalid("direction must be forward or backward, not %.40q", direction)
 	}

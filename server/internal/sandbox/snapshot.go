@@ -26,6 +26,7 @@ func (m *Manager) Snapshot(ctx context.Context, id string, options SnapshotOptio
 	if err := template.CheckName(name); err != nil {
 		return ref, err
 	}
+	snapshot := template.Snapshot{Name: name, SandboxID: id}
 	// A capture keeps its manifest from the collector, so it must outlast this.
 	publish := func(ctx context.Context, source blockd.Source) (err error) {
 		if source.Capture != "" {
@@ -33,13 +34,14 @@ func (m *Manager) Snapshot(ctx context.Context, id string, options SnapshotOptio
 				return err
 			}
 		}
-		expires := after(time.Now(), cmp.Or(options.Retention, m.opts.SnapshotRetention))
-		ref, err = m.opts.Templates.Publish(ctx, name, id, source.Manifest, expires)
+		snapshot.Manifest, snapshot.Expires = source.Manifest, after(time.Now(), cmp.Or(options.Retention, m.opts.SnapshotRetention))
+		ref, err = m.opts.Templates.Publish(ctx, snapshot)
 		return err
 	}
 	var capture string
 	err = m.with(ctx, id, func(s *sandbox, v view) (err error) {
 		m.note(s, "taking a snapshot", "name", name)
+		snapshot.Size = template.Size{CPUs: v.Model.CPUs, MemoryMiB: v.Model.MemoryMiB}
 		switch {
 		case v.State == Running && options.DiskOnly:
 			if err = m.askGuest(s, v.machine.Flush); err == nil {

@@ -17,6 +17,7 @@ type BootOptions struct {
 	// Again boots even if an earlier boot is kept, and replaces that.
 	Again bool
 	// Log is told of the boot, and given the output of the start and ready commands.
+	// With one, the boot ends with the context unless others wait for it.
 	Log Log
 }
 
@@ -38,20 +39,20 @@ func (c *Catalog) Boot(ctx context.Context, name string, disk repo.Digest, opts 
 // bootOnce returns the capture of disk.Manifest booted as disk.Model.
 func (c *Catalog) bootOnce(ctx context.Context, disk Template, opts BootOptions) (repo.Digest, error) {
 	name := c.bootedName(disk.Manifest, disk.Model)
-	flight := name
+	key := name
 	if opts.Again {
-		flight += " again"
+		key += " again"
 	}
-	return c.share(ctx, flight, func(ctx context.Context) (repo.Digest, error) {
+	return c.share(ctx, key, opts.Log, func(ctx context.Context, log Log) (repo.Digest, error) {
 		if !opts.Again {
 			if ref, err := c.repo.Resolve(ctx, name); !errors.Is(err, repo.ErrNotFound) {
-				opts.Log.printf("The booted machine is cached")
+				log.printf("The booted machine is cached")
 				return ref.Manifest, err
 			}
 		}
 		c.host.Log.Info("booting a template for its first use", "template", disk.Name)
-		opts.Log.printf("Booting with %d CPUs and %d MiB", disk.Model.CPUs, disk.Model.MemoryMiB)
-		manifest, err := c.boot(ctx, disk, opts.Log)
+		log.printf("Booting with %d CPUs and %d MiB", disk.Model.CPUs, disk.Model.MemoryMiB)
+		manifest, err := c.boot(ctx, disk, log)
 		if err == nil {
 			manifest = c.withWorkingSet(ctx, disk, manifest)
 			_, err = c.repo.SetName(ctx, repo.Ref{Name: name, Manifest: manifest, DerivedFrom: disk.Manifest, Labels: map[string]string{labelTemplate: disk.Name}})

@@ -54,7 +54,7 @@ func (c *Catalog) Cold(ctx context.Context, spec ColdSpec) (Template, error) {
 	key := KeyOf("cold", images, mounts)
 	ref, found, err := c.Recall(ctx, key)
 	if err == nil && !found {
-		ref.Manifest, err = c.share(ctx, key.name(), func(ctx context.Context) (repo.Digest, error) {
+		ref.Manifest, err = c.share(ctx, key.name(), nil, func(ctx context.Context, _ Log) (repo.Digest, error) {
 			return c.compose(ctx, key, images, mounts)
 		})
 	}

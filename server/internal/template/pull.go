@@ -23,16 +23,6 @@ const (
 	registryScheme   = "docker://"
 )
 
-// A Log takes lines for the user. It may be called after the call that it was
-// given to has returned.
-type Log func(line string)
-
-func (l Log) printf(format string, args ...any) {
-	if l != nil {
-		l(fmt.Sprintf(format, args...))
-	}
-}
-
 // Pinned is an image that a registry has just shown to the holder of a login.
 type Pinned struct {
 	reference, source string
@@ -69,7 +59,7 @@ func (c *Catalog) Pull(ctx context.Context, p Pinned, diskBytes int64, log Log) 
 		return repo.Digest{}, err
 	}
 	log.printf("Pulling %s", name)
-	return c.share(ctx, key.name(), func(ctx context.Context) (repo.Digest, error) {
+	return c.share(ctx, key.name(), log, func(ctx context.Context, log Log) (repo.Digest, error) {
 		select {
 		case c.imports <- struct{}{}:
 			defer func() { <-c.imports }()

@@ -1,16 +1,48 @@
 package template
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"strings"
 	"time"
 
 	"aenv/repo"
+	"aenv/server/internal/fault"
 )
 
-// Publish names a committed snapshot of a sandbox. A zero expiry is never.
-func (c *Catalog) Publish(ctx context.Context, name, sandboxID string, manifest repo.Digest, expires time.Time) (repo.Ref, error) {
-	return c.repo.SetName(ctx, repo.Ref{Name: name, Manifest: manifest, Expires: expires, Labels: map[string]string{labelSandbox: sandboxID}})
+// Snapshot is a committed capture of a sandbox.
+type Snapshot struct {
+	Name, SandboxID string
+	Manifest        repo.Digest
+	Size            Size      // the sandbox's
+	Expires         time.Time // zero is never
+}
+
+// Publish names a snapshot. It replaces another snapshot, but no other template.
+func (c *Catalog) Publish(ctx context.Context, s Snapshot) (repo.Ref, error) {
+	m, err := c.repo.Manifest(ctx, s.Manifest)
+	if err != nil {
+		return repo.Ref{}, err
+	}
+	if m.Machine == nil { // only its image can say what size it had
+		w := c.repo.NewWriter(ctx, repo.WriterOptions{})
+		defer w.Close()
+		m.Image = cmp.Or(m.Image, &repo.Image{})
+		m.Image.CPUs, m.Image.MemoryMiB = s.Size.CPUs, s.Size.MemoryMiB
+		if s.Manifest, err = w.Commit(m); err != nil {
+			return repo.Ref{}, err
+		}
+	}
+	template, _ := Split(s.Name)
+	defer c.lock(template)()
+	switch old, err := c.repo.Resolve(ctx, s.Name); {
+	case err == nil && old.Labels[labelSandbox] == "":
+		return repo.Ref{}, fault.New(fault.ErrConflict, "%s is a template and no snapshot: choose another name or tag, or delete it first", s.Name)
+	case err != nil && !errors.Is(err, repo.ErrNotFound) && !errors.Is(err, repo.ErrCorrupt):
+		return repo.Ref{}, err
+	}
+	return c.repo.SetName(ctx, repo.Ref{Name: s.Name, Manifest: s.Manifest, Expires: s.Expires, Labels: map[string]string{labelSandbox: s.SandboxID}})
 }
 
 // SnapshotFilter narrows a listing. Empty fields match everything.

@@ -125,7 +125,7 @@ func TestDeleteAndPublicStayWithinATemplate(t *testing.T) {
 func TestListGivesEachTemplateOnceAndJumpsOverTheNodesNames(t *testing.T) {
 	f := newFixture(t)
 	f.set("a", "a:x", "app", "app-2", "app:v1", "app:v2", "apps", "only:v1", "only:v2", "snap:v1", "team/x:v1", "zoo")
-	_, err := f.Publish(t.Context(), "snap", "sandbox", f.disk, time.Time{})
+	_, err := f.Publish(t.Context(), Snapshot{Name: "snap", SandboxID: "sandbox", Manifest: f.disk})
 	require.NoError(t, err)
 	const reserved = 200
 	for i := range reserved {
@@ -149,4 +149,22 @@ func TestListGivesEachTemplateOnceAndJumpsOverTheNodesNames(t *testing.T) {
 	require.Less(t, f.names.reads.Load(), int64(reserved/2))
 	_, err = f.Find(t.Context(), cacheDir+"1")
 	require.ErrorIs(t, err, fault.ErrNotFound)
+}
+
+func TestASnapshotReplacesOnlyASnapshotAndKeepsItsSize(t *testing.T) {
+	f, ctx := newFixture(t), t.Context()
+	f.set("imported")
+	f.release("built", "default")
+	snapshot := Snapshot{SandboxID: "sandbox", Manifest: f.disk, Size: Size{3, 384}}
+	for _, snapshot.Name = range []string{"imported", "built:default"} {
+		_, err := f.Publish(ctx, snapshot)
+		require.ErrorIs(t, err, fault.ErrConflict)
+	}
+	for _, snapshot.Name = range []string{"built:snap", "built:snap"} {
+		ref, err := f.Publish(ctx, snapshot)
+		require.NoError(t, err)
+		summaries, err := f.Summarize(ctx, []Version{{ref}})
+		require.NoError(t, err)
+		require.Equal(t, snapshot.Size, summaries[0].Size)
+	}
 }

@@ -15,7 +15,6 @@ import (
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
-	"golang.org/x/sync/singleflight"
 
 	"aenv/blockdev/registry"
 	"aenv/repo"
@@ -59,51 +58,27 @@ type Catalog struct {
 	repo    *repo.Repo
 	host    *machine.Host
 	opts    Options
-	flights singleflight.Group // of boots and imports
-	imports chan struct{}      // one element for each that runs
-	naming  [64]sync.Mutex     // see lock
+	imports chan struct{}  // one element for each that runs
+	naming  [64]sync.Mutex // see lock
 
 	manifests *lru.Cache[repo.Digest, *repo.Manifest] // shared, and never changed
 	lastSeen  *lru.Cache[string, bootKey]             // what names pointed at; only a guess
 
 	ctx     context.Context // of all flights
 	cancel  context.CancelFunc
-	working sync.RWMutex // held for reading by each flight
+	working sync.WaitGroup
+	mu      sync.Mutex
+	flights map[string]*flight
 }
 
 // NewCatalog returns the catalog of a repository.
 func NewCatalog(r *repo.Repo, host *machine.Host, opts Options) *Catalog {
-	c := &Catalog{repo: r, host: host, opts: opts, imports: make(chan struct{}, maxImports)}
+	c := &Catalog{repo: r, host: host, opts: opts, imports: make(chan struct{}, maxImports), flights: map[string]*flight{}}
 	// These fail only for a size below one.
 	c.manifests, _ = lru.New[repo.Digest, *repo.Manifest](remembered)
 	c.lastSeen, _ = lru.New[string, bootKey](remembered)
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	return c
-}
-
-// Close gives up the boots and imports in progress.
-func (c *Catalog) Close() {
-	c.cancel()
-	c.working.Lock()
-	defer c.working.Unlock()
-}
-
-// share runs work once for all who ask with the same key. It goes on if they leave.
-func (c *Catalog) share(ctx context.Context, key string, work func(context.Context) (repo.Digest, error)) (repo.Digest, error) {
-	result := c.flights.DoChan(key, func() (any, error) {
-		c.working.RLock()
-		defer c.working.RUnlock()
-		if err := c.ctx.Err(); err != nil {
-			return repo.Digest{}, err
-		}
-		return work(c.ctx)
-	})
-	select {
-	case r := <-result:
-		return r.Val.(repo.Digest), r.Err
-	case <-ctx.Done():
-		return repo.Digest{}, ctx.Err()
-	}
 }
 
 // Find returns what a name points at: NAME, NAME:TAG or NAME:BUILDID.
