@@ -4,7 +4,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"slices"
 	"strconv"
 	"testing"
 
@@ -118,7 +117,10 @@ func TestGuestsAreApart(t *testing.T) {
 	g.isRefused(s.address().String(), s.serviceAddress().String())
 
 	// The host refuses it too.
-	check(g.link.change(func(f *firewall) error { return f.fill(closedSet, nil) }))
+	check(g.link.change(func(f *firewall) error {
+		f.FlushChain(&nftables.Chain{Table: linkTable, Name: "guards"})
+		return nil
+	}))
 	g.isRefused(s.address().String(), s.serviceAddress().String())
 }
 
@@ -211,21 +213,11 @@ func TestTheHostRoutesForNobodyElse(t *testing.T) {
 	require.Equal(t, "1\n", string(must(os.ReadFile("/proc/sys/net/"+forwarding))))
 }
 
-// Nothing is sent to these: the test reads the kernel's set.
-func TestMetadataServicesAreInTheClosedSet(t *testing.T) {
-	g := open(t, Options{Open: []string{AllTraffic}}).guest(t, widest)
-	elements := must(g.link.firewall.GetSetElements(closedSet))
-	slices.SortFunc(elements, func(a, b nftables.SetElement) int { return slices.Compare(a.Key, b.Key) })
-	closed := func(address string) (in bool) {
-		for _, e := range elements {
-			if slices.Compare(e.Key, net.ParseIP(address).To4()) <= 0 {
-				in = !e.IntervalEnd
-			}
-		}
-		return in
-	}
+// Nothing is sent to these. TestGuardedAddresses shows that what is closed is refused.
+func TestMetadataServicesStayClosed(t *testing.T) {
+	closed := must(Options{Open: []string{AllTraffic}}.compile()).closed
 	for _, a := range []string{"169.254.169.254", "100.100.100.200", "168.63.129.16", "192.0.0.192", "0.0.0.1", "127.0.0.1", "224.0.0.1", "255.255.255.255"} {
-		require.True(t, closed(a), a)
+		require.True(t, closed.has(netip.MustParseAddr(a)), a)
 	}
-	require.False(t, closed(siteA))
+	require.False(t, closed.has(netip.MustParseAddr(siteA)))
 }

@@ -2,7 +2,6 @@ package egress
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -10,6 +9,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/google/nftables"
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"github.com/miekg/dns"
 
@@ -40,6 +40,7 @@ type Link struct {
 	firewall *firewall
 	rules    Rules
 	policy   policy
+	sets     *ruleSets
 	// answers are kept under any rules, since later ones may allow a name that the guest has cached.
 	answers *simplelru.LRU[answer, struct{}]
 	// resolved mirrors the kernel's set, with a name for each address.
@@ -74,16 +75,22 @@ func (l *Link) setUp() (err error) {
 			return err
 		}
 	}
-	err = l.change(func(f *firewall) error {
+	err = l.change(func(f *firewall) (err error) {
+		var old []*nftables.Set
 		if adopted {
-			earlier, err := f.readResolved()
-			if err != nil {
+			var earlier map[string][]netip.Addr
+			if old, earlier, err = f.readSets(); err != nil {
 				return fmt.Errorf("read the addresses of allowed domains: %w", err)
 			}
 			l.recall(earlier)
 		}
 		l.resolved = l.allowedBy(l.policy)
-		return errors.Join(f.writeGuards(l.router.guards, l.uplink.slot), f.writeRules(l.policy.denied, l.resolved))
+		if l.sets, err = f.makeSets(l.policy.denied, l.resolved); err != nil {
+			return err
+		}
+		f.writeGuards(l.router.guards, l.uplink.slot)
+		f.writeRules(l.sets, old)
+		return nil
 	})
 	if err != nil {
 		return err
@@ -134,10 +141,17 @@ func (l *Link) enforce(rules Rules, p policy) error {
 	}
 	if l.router.host != nil && len(l.policy.denied)+len(p.denied) > 0 {
 		resolved := l.allowedBy(p)
-		if err := l.change(func(f *firewall) error { return f.writeRules(p.denied, resolved) }); err != nil {
+		var sets *ruleSets
+		err := l.change(func(f *firewall) (err error) {
+			if sets, err = f.makeSets(p.denied, resolved); err == nil {
+				f.writeRules(sets, l.sets.list())
+			}
+			return err
+		})
+		if err != nil {
 			return err
 		}
-		l.resolved = resolved
+		l.sets, l.resolved = sets, resolved
 	}
 	l.rules, l.policy = Rules{Allow: slices.Clone(rules.Allow), Deny: slices.Clone(rules.Deny)}, p
 	return nil
@@ -217,11 +231,11 @@ func (l *Link) learn(name string, addresses []netip.Addr) error {
 	}
 	l.remember(name, addresses)
 	isNew := func(a netip.Addr) bool { return l.resolved[a] == "" }
-	if len(l.policy.denied) == 0 || !l.policy.names(name) || !slices.ContainsFunc(addresses, isNew) {
+	if l.sets == nil || !l.policy.names(name) || !slices.ContainsFunc(addresses, isNew) {
 		return nil
 	}
 	resolved := l.allowedBy(l.policy)
-	if err := l.change(func(f *firewall) error { return f.writeResolved(l.resolved, resolved) }); err != nil {
+	if err := l.change(func(f *firewall) error { return f.writeResolved(l.sets, l.resolved, resolved) }); err != nil {
 		return err
 	}
 	l.resolved = resolved

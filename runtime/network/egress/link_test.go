@@ -126,6 +126,7 @@ func TestAChangeIsAtomic(t *testing.T) {
 		require.NoError(t, err)
 	}
 	g.set(Rules{})
+	require.Empty(t, must(g.link.firewall.GetSets(linkTable)))
 	send(sender, forbidden.LocalAddr().String(), "allowed")
 	requireNext(t, forbidden, "allowed")
 }

@@ -84,19 +84,6 @@ func (f *firewall) remove(set *nftables.Set, elements []nftables.SetElement) (er
 	return err
 }
 
-// fill replaces the contents of an interval set.
-func (f *firewall) fill(set *nftables.Set, s spans) error {
-	f.FlushSet(set)
-	var elements []nftables.SetElement
-	for _, part := range s {
-		elements = append(elements, nftables.SetElement{Key: big32(uint32(part.first))})
-		if part.end < 1<<32 {
-			elements = append(elements, nftables.SetElement{Key: big32(uint32(part.end)), IntervalEnd: true})
-		}
-	}
-	return f.add(set, elements)
-}
-
 func hook(table *nftables.Table, name string, at *nftables.ChainHook, priority *nftables.ChainPriority) *nftables.Chain {
 	kind := nftables.ChainTypeFilter
 	if priority == nftables.ChainPriorityNATSource {
@@ -135,10 +122,6 @@ var (
 	// The peer and its port are where a flow's first packet went, whichever way this one goes.
 	flowPeer = flow(expr.CtKeyDST)
 	flowPort = flow(expr.CtKeyPROTODST)
-	// The nft program aborts when it lists a set look-up of flowPeer in the library's
-	// encoding. So notePeer copies it to the packet's mark, which ends with the namespace.
-	notePeer  = flowPeer.then(&expr.Meta{Key: expr.MetaKeyMARK, Register: 1, SourceRegister: true})
-	notedPeer = clause{&expr.Meta{Key: expr.MetaKeyMARK, Register: 1}}
 
 	isReply   = flow(expr.CtKeyDIRECTION).is(1)
 	isOpening = flow(expr.CtKeyDIRECTION).is(0)

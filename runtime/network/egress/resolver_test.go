@@ -112,11 +112,13 @@ func TestAnswersAreBounded(t *testing.T) {
 			addresses = append(addresses, netip.AddrFrom4([4]byte{10, byte(round), byte(i >> 8), byte(i)}))
 		}
 		require.NoError(t, g.link.learn(name, addresses))
-		require.Len(t, must(g.link.firewall.GetSetElements(resolvedSet)), maxAnswers)
+		require.Len(t, must(g.link.firewall.GetSetElements(g.link.sets.resolved)), maxAnswers)
 	}
-	require.Len(t, must(g.link.firewall.readResolved())[label+label[1:]+"test"], maxAnswers)
+	_, resolved, err := g.link.firewall.readSets()
+	require.NoError(t, err)
+	require.Len(t, resolved[label+label[1:]+"test"], maxAnswers)
 	g.isRefused(siteA)
-	_, err := echo(conn)
+	_, err = echo(conn)
 	require.NoError(t, err, "a connection outlasts the answer that allowed it")
 	g.lookUp("a.test")
 	g.reaches(siteA)

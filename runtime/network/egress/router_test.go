@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"sync"
 	"testing"
 
@@ -138,6 +139,7 @@ func TestAdoption(t *testing.T) {
 	require.Equal(t, siteB, g.lookUp("b.test"))
 	g.reaches(siteA, siteB, "10.2.0.1")
 	g.isRefused(siteC, "10.1.0.1")
+	require.Len(t, must(g.link.firewall.GetSets(linkTable)), 2, "the old sets are gone")
 
 	pid = g.crash(r)
 	r = open(t, Options{Offline: true})
@@ -157,9 +159,11 @@ func TestAdoption(t *testing.T) {
 
 func TestAFlushedHostIsRepaired(t *testing.T) {
 	g := open(t, Options{}).guest(t, Rules{})
-	whole := hostState(t)
 	check(withFirewall(func(f *firewall) error { f.FlushRuleset(); return f.commit() }))
-	await(t, "the host's tables", func() bool { return len(hostState(t)) == len(whole) })
+	await(t, "the host's tables", func() bool {
+		state := hostState(t)
+		return slices.Contains(state, "aenv input 0 passes") && slices.Contains(state, "aenv-fence forward 0 passes")
+	})
 	g.reaches(siteA)
 	g.isRefused(hostPublic)
 }
