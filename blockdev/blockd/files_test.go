@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"sync"
 	"syscall"
 	"testing"
@@ -57,6 +59,32 @@ func TestRunsOfOneSourceShareMemory(t *testing.T) {
 		return bytes.Equal(want.memory, got)
 	}, patience, poll)
 	require.ErrorIs(t, writeAt(c.Disks[0], []byte("xx"), diskSize-1), syscall.ENOSPC)
+}
+
+func TestAnotherUserReachesOnlyABoundFile(t *testing.T) {
+	n := newNode(t, func(cfg *Config) { require.NoError(t, os.MkdirAll(cfg.RunDir, 0o755)) })
+	v := n.boot()
+	asOther := func(dir, path string) ([]byte, error) {
+		entered, err := os.Open(dir) // so that the directories above it do not matter
+		require.NoError(t, err)
+		defer entered.Close()
+		cat := exec.Command("cat", "/proc/self/fd/3/"+path)
+		cat.ExtraFiles = []*os.File{entered}
+		cat.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 54321, Gid: 54321}}
+		return cat.CombinedOutput()
+	}
+	out, err := asOther(n.cfg.RunDir, mountName+"/"+filepath.Base(v.Memory))
+	require.Error(t, err)
+	require.Contains(t, string(out), "Permission denied")
+
+	jail := t.TempDir()
+	require.NoError(t, os.Chmod(jail, 0o755))
+	require.NoError(t, os.WriteFile(jail+"/memory", nil, 0o600))
+	require.NoError(t, unix.Mount(v.Memory, jail+"/memory", "", unix.MS_BIND, ""))
+	defer func() { require.NoError(t, unix.Unmount(jail+"/memory", unix.MNT_DETACH)) }()
+	out, err = asOther(jail, "memory")
+	require.NoError(t, err)
+	require.True(t, bytes.Equal(v.want.memory, out))
 }
 
 func TestReusedCaptureNameGetsANewInode(t *testing.T) {

@@ -1,6 +1,8 @@
 // Package fusefs serves volumes as the files of one flat FUSE directory.
 //
-// The serving process must never touch the mount.
+// The serving process must never touch the mount. Whoever can reach a file can open
+// it, so the mount's parent directory is closed to other users, and a VMM is given
+// its files as bind mounts.
 package fusefs
 
 import (
@@ -10,6 +12,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -99,6 +102,9 @@ func mount(dir string, deadline time.Duration, readAhead int) (*Mount, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
+	if err := os.Chmod(filepath.Dir(dir), 0o700); err != nil {
+		return nil, err
+	}
 	m := &Mount{
 		dir:      dir,
 		deadline: deadline,
@@ -110,6 +116,7 @@ func mount(dir string, deadline time.Duration, readAhead int) (*Mount, error) {
 	var err error
 	m.server, err = fuse.NewServer(&fileSystem{fuse.NewDefaultRawFileSystem(), m}, dir, &fuse.MountOptions{
 		Name:                     "aenv",
+		AllowOther:               true,
 		DirectMountStrict:        true,
 		DirectMountFlags:         unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOATIME,
 		MaxWrite:                 maxRequest,
