@@ -14,7 +14,7 @@ import (
 )
 
 // trees lists the top-level packages, lowest first.
-var trees = []string{"repo", "p2p", "cache", "blockdev", "runtime", "server", "bench", "cmd", "deploy", "test"}
+var trees = []string{"internal", "repo", "p2p", "cache", "blockdev", "runtime", "server", "bench", "cmd", "deploy", "test"}
 
 func TestImportsPointDown(t *testing.T) {
 	root, crossings := os.DirFS(".."), 0

@@ -87,6 +87,7 @@ type Seal struct {
 type Status struct {
 	PID          int
 	Runs         []string // sorted
+	Begun        []string // captures that are not sealed yet; sorted
 	Captures     []string // sealed and usable; sorted
 	StagingBytes int64    // allocated blocks, without reservations
 	Reads        uint64   // requests from the kernel since the server started

@@ -4,11 +4,14 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"path/filepath"
+	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -21,8 +24,9 @@ type Client struct {
 	runDir    string
 	transport *http.Transport
 	server    settings
-	done      chan struct{}
-	unwatch   context.CancelFunc
+	life      atomic.Pointer[life]
+	reviving  atomic.Bool
+	undropped sync.Map // the captures that the next server is to drop
 }
 
 // connect returns a client of the server that listens in runDir.
@@ -36,9 +40,9 @@ func connect(ctx context.Context, runDir string) (*Client, error) {
 	c := &Client{
 		runDir:    runDir,
 		transport: &http.Transport{DialContext: dial, MaxIdleConnsPerHost: 32, DisableCompression: true},
-		done:      make(chan struct{}),
-		unwatch:   unwatch,
 	}
+	l := &life{done: make(chan struct{}), replaced: make(chan struct{}), unwatch: unwatch}
+	c.life.Store(l)
 	defer context.AfterFunc(ctx, unwatch)()
 
 	// The answer to "watch" ends only with the server.
@@ -56,7 +60,7 @@ func connect(ctx context.Context, runDir string) (*Client, error) {
 		defer body.Close()
 		_, _ = io.Copy(io.Discard, body)
 		if watch.Err() == nil {
-			close(c.done)
+			close(l.done)
 		}
 	}()
 	return c, nil
@@ -86,7 +90,15 @@ func (c *Client) post(ctx context.Context, method string, in request) (io.ReadCl
 	return nil, fmt.Errorf("block server: %s: %w", method, remote)
 }
 
-func call[T any](ctx context.Context, c *Client, method string, in request) (T, error) {
+func call[T any](ctx context.Context, c *Client, method string, in request) (out T, err error) {
+	err = c.outlast(ctx, method, func() error {
+		out, err = callOnce[T](ctx, c, method, in)
+		return err
+	})
+	return out, err
+}
+
+func callOnce[T any](ctx context.Context, c *Client, method string, in request) (T, error) {
 	var out T
 	body, err := c.post(ctx, method, in)
 	if err != nil {
@@ -136,7 +148,10 @@ func (c *Client) SaveRecording(ctx context.Context, run string) (repo.Digest, er
 // captures that it began and did not seal. Its VMM must be gone. An unknown run
 // is no error.
 func (c *Client) CloseRun(ctx context.Context, run string) error {
-	return c.do(ctx, "close", request{Run: run})
+	if err := c.do(ctx, "close", request{Run: run}); !errors.Is(err, ErrDied) {
+		return err
+	}
+	return nil
 }
 
 // Begin reserves room for all of the run's memory, or gives ErrFull. Call it
@@ -172,7 +187,11 @@ func (c *Client) Commit(ctx context.Context, capture string) (repo.Digest, error
 // from it stay whole. A commit in progress gives up with repo.ErrNotFound,
 // unless the capture is Shared. An unknown capture is no error.
 func (c *Client) Drop(ctx context.Context, capture string) error {
-	return c.do(ctx, "drop", request{Capture: capture})
+	err := c.do(ctx, "drop", request{Capture: capture})
+	if errors.Is(err, ErrDied) {
+		c.undropped.Store(capture, nil)
+	}
+	return err
 }
 
 // Status lists what the server holds.
@@ -184,7 +203,7 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 // Runs that are still open lose their files.
 func (c *Client) Shutdown(ctx context.Context) error {
 	select {
-	case <-c.done:
+	case <-c.Done():
 		return nil
 	default:
 	}
@@ -210,11 +229,12 @@ func (c *Client) shutdown(ctx context.Context, in request) error {
 }
 
 // Done is closed when the server has exited, unless Close came first. The files
-// of all runs are dead then, and Start brings up a new server.
-func (c *Client) Done() <-chan struct{} { return c.done }
+// of all runs are dead then, and Start brings up a new server. Under Revive, the
+// channel belongs to the server of the moment.
+func (c *Client) Done() <-chan struct{} { return c.life.Load().done }
 
 // Close disconnects. The server and its runs go on.
 func (c *Client) Close() {
-	c.unwatch()
+	c.life.Load().unwatch()
 	c.transport.CloseIdleConnections()
 }

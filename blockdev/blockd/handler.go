@@ -40,6 +40,9 @@ func newHandler(s *server, self settings, exiting <-chan struct{}) http.Handler 
 		"drop": func(_ context.Context, in *request) (any, error) {
 			return nil, s.drop(in.Capture)
 		},
+		"harm": func(_ context.Context, in *request) (any, error) {
+			return s.harm(in.Run)
+		},
 		"status": func(context.Context, *request) (any, error) {
 			return s.status()
 		},

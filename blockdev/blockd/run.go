@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"aenv/blockdev/internal/fusefs"
 	"aenv/blockdev/internal/lsmt"
@@ -32,6 +34,10 @@ type run struct {
 	ctx    context.Context // ends when the run is to close
 	cancel context.CancelFunc
 
+	opened         time.Time
+	diskFailures   failures
+	memoryFailures atomic.Pointer[failures] // its source's
+
 	mu          sync.Mutex // held throughout each call
 	source      *source    // nil unless the run is open
 	lineage     *staging.Lineage
@@ -54,6 +60,7 @@ func (s *server) open(ctx context.Context, name string, from Source, memoryBytes
 		return opened{}, err
 	}
 	r.source.warmer.arm()
+	r.memoryFailures.Store(&r.source.failures)
 
 	r.lineage = r.source.lineage.Fork()
 	for _, layer := range r.lineage.Layers() {
@@ -74,7 +81,7 @@ func (s *server) open(ctx context.Context, name string, from Source, memoryBytes
 	for i, disk := range r.disks {
 		reader := stack.NewAhead(disk, s.cache, 0, r.source.warmer.missed)
 		r.readers = append(r.readers, reader)
-		f := s.mount.Add(fmt.Sprintf("%s.disk%d", name, i), r.source.recording.watch(disk.Name(), reader), fusefs.Writable)
+		f := s.mount.Add(fmt.Sprintf("%s.disk%d", name, i), r.source.recording.watch(disk.Name(), noted{reader, &r.diskFailures}), fusefs.Writable)
 		r.files, files.Disks = append(r.files, f), append(files.Disks, f.Path())
 	}
 	return opened{Files: files, Fresh: !r.source.announced.Swap(true)}, nil
@@ -101,7 +108,7 @@ func (s *server) addRun(name string) (*run, error) {
 	if s.runs[name] != nil {
 		return nil, fmt.Errorf("%w: run %q is open", repo.ErrConflict, name)
 	}
-	r := new(run)
+	r := &run{opened: time.Now(), diskFailures: failures{deadline: s.readDeadline}}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	r.mu.Lock()
 	s.runs[name] = r
@@ -129,8 +136,10 @@ func (s *server) lockRun(name string) (*run, error) {
 		}
 		r.mu.Unlock()
 	}
-	return nil, fmt.Errorf("run %q: %w", name, repo.ErrNotFound)
+	return nil, errNoRun(name)
 }
+
+func errNoRun(name string) error { return fmt.Errorf("run %q: %w", name, repo.ErrNotFound) }
 
 func (s *server) closeRun(name string) error {
 	r := s.findRun(name)

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -32,8 +33,9 @@ type server struct {
 	area   *staging.Area
 	mount  *fusefs.Mount
 
-	recordDir string
-	busy      atomic.Uint64 // how often activity found a fetch in progress
+	recordDir    string
+	readDeadline time.Duration
+	busy         atomic.Uint64 // how often activity found a fetch in progress
 
 	ctx      context.Context // ends when the server is to stop
 	stop     context.CancelFunc
@@ -49,7 +51,7 @@ type server struct {
 }
 
 func openServer(ctx context.Context, cfg Config) (*server, error) {
-	s := &server{closed: make(chan struct{}), runs: map[string]*run{}, sources: map[sourceKey]*source{}}
+	s := &server{readDeadline: cfg.ReadDeadline, closed: make(chan struct{}), runs: map[string]*run{}, sources: map[sourceKey]*source{}}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	if err := s.openParts(ctx, cfg); err != nil {
 		return nil, errors.Join(err, s.close())
@@ -168,7 +170,7 @@ func (s *server) status() (Status, error) {
 	bytes, err := s.area.Bytes()
 	stats := s.cache.Stats()
 	status := Status{
-		PID: os.Getpid(), Runs: s.runNames(), Captures: s.area.Captures(), StagingBytes: bytes, Reads: s.mount.Reads(),
+		PID: os.Getpid(), Runs: s.runNames(), Begun: s.area.Begun(), Captures: s.area.Captures(), StagingBytes: bytes, Reads: s.mount.Reads(),
 		Cache: CacheStatus{
 			MemoryHits: stats.MemoryHits, DiskHits: stats.DiskHits, Misses: stats.Misses, Prefetched: stats.Prefetched,
 			Damaged: stats.Damaged, FailedFills: stats.FailedFills, Evicted: stats.Evicted,

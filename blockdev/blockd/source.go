@@ -36,6 +36,7 @@ type source struct {
 	warmer  *warmer
 	// recording is set if the source belongs to one recorded run.
 	recording *recording
+	failures  failures    // of memory
 	announced atomic.Bool // a client has been told of memory
 
 	// Guarded by server.mu.
@@ -94,7 +95,7 @@ func (s *server) share(fresh *source, keys ...sourceKey) *source {
 }
 
 func (s *server) newSource(ctx context.Context, from Source, memoryBytes int64) (*source, error) {
-	src := &source{key: sourceKey{Source: from}}
+	src := &source{key: sourceKey{Source: from}, failures: failures{deadline: s.readDeadline}}
 	var err error
 	var pinning errgroup.Group // beside the reads, so that it adds no round trip
 	if from.Capture != "" {
@@ -156,7 +157,7 @@ func (s *server) serveSource(src *source, memory, state *stack.Stack) {
 	if r := src.recording; r != nil {
 		src.memory = r.mount.Add(memory.Name(), r.watch(memory.Name(), ahead(memory)), fusefs.Immutable)
 	} else {
-		src.memory = s.mount.Add(memory.Name(), memoryFile{ahead(memory), src.warmer}, fusefs.Immutable)
+		src.memory = s.mount.Add(memory.Name(), memoryFile{ahead(memory), src.warmer, &src.failures}, fusefs.Immutable)
 	}
 	if state != nil {
 		src.state = s.mount.Add(state.Name(), ahead(state), fusefs.Immutable)

@@ -193,7 +193,8 @@ func faultedRanges(ranges []repo.Range, size int64) []repo.Range {
 // memoryFile is a source's memory, as a fusefs.Preloader.
 type memoryFile struct {
 	*stack.Ahead
-	warmer *warmer
+	warmer   *warmer
+	failures *failures
 }
 
 // Preload stores the pages that every run touches, as far as they are on the

@@ -135,12 +135,17 @@ func (a *Area) path(parts ...string) string {
 func (a *Area) UpperPath() string { return a.path(uppersDir, newID()) }
 
 // Captures lists the sealed captures, sorted.
-func (a *Area) Captures() []string {
+func (a *Area) Captures() []string { return a.names(true) }
+
+// Begun lists the captures that are not sealed yet, sorted.
+func (a *Area) Begun() []string { return a.names(false) }
+
+func (a *Area) names(sealed bool) []string {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	var names []string
 	for name, c := range a.captures {
-		if c.tops != nil {
+		if (c.tops != nil) == sealed {
 			names = append(names, name)
 		}
 	}

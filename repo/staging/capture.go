@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"sync"
 
+	"aenv/internal/crash"
 	"aenv/repo"
 )
 
@@ -108,6 +109,7 @@ func (a *Area) drop(c *capture) error {
 	if err := os.Remove(filepath.Join(c.dir, recordName)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
+	crash.At("drop.unrecorded")
 	a.mu.Lock()
 	c.dropped = true
 	if c.commit != nil && !c.about.Shared {

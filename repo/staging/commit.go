@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"aenv/internal/crash"
 	"aenv/repo"
 )
 
@@ -95,6 +96,7 @@ func (a *Area) writeManifest(ctx context.Context, about about, tops []*Layer) (r
 	if err != nil {
 		return repo.Digest{}, err
 	}
+	crash.At("upload.manifested")
 	return digest, a.Hold(ctx, digest)
 }
 

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
+
+	"aenv/internal/crash"
 )
 
 const (
@@ -94,12 +96,14 @@ func (a *Area) save(c *capture) error {
 	if err := syncPaths(filepath.Join(c.dir, draftName), c.dir, a.path(capturesDir)); err != nil {
 		return err
 	}
+	crash.At("sync.drafted")
 	if err := c.change(func() error { return publishDraft(c.dir) }); err != nil {
 		return err
 	}
 	if err := syncPaths(c.dir); err != nil {
 		return err
 	}
+	crash.At("sync.recorded")
 	return c.change(func() error { return a.prune(c, files) })
 }
 

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"aenv/internal/crash"
 	"aenv/repo"
 )
 
@@ -66,6 +67,7 @@ func (l *Lineage) seal(c *capture, seal Seal, makeDeltas func(dir string) ([]Del
 	if err != nil {
 		return err
 	}
+	crash.At("seal.admitted")
 
 	a.mu.Lock()
 	tops := l.extend(deltas, files)
@@ -81,6 +83,7 @@ func (l *Lineage) seal(c *capture, seal Seal, makeDeltas func(dir string) ([]Del
 	rec.Boot = a.cfg.Boot
 	err = a.fill(c.dir, linked, rec)
 	if err == nil {
+		crash.At("seal.recorded")
 		for _, d := range deltas {
 			_ = os.Remove(d.Path) // a link that stays behind goes with its directory
 		}
@@ -173,6 +176,7 @@ func (a *Area) fill(dir string, files []*stagedFile, rec *record) error {
 	if err := rec.writeDraft(dir); err != nil {
 		return err
 	}
+	crash.At("seal.drafted")
 	return publishDraft(dir)
 }
 

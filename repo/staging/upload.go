@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"aenv/internal/crash"
 	"aenv/repo"
 )
 
@@ -37,9 +38,11 @@ func (a *Area) upload(ctx context.Context, uploads []*upload) error {
 			return fmt.Errorf("commit volume %s: %w", u.volume.Name, err)
 		}
 	}
+	crash.At("upload.written")
 	if err := w.Flush(); err != nil {
 		return err
 	}
+	crash.At("upload.flushed")
 	var roots repo.Roots
 	for _, u := range uploads {
 		roots.Layers = append(roots.Layers, u.volume.Layers[len(u.volume.Layers)-1])

@@ -1,0 +1,119 @@
+package blockd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"slices"
+	"time"
+)
+
+// ErrDied marks a call that was lost with its server. Only a client that revives
+// servers gives it.
+var ErrDied = errors.New("the block server died")
+
+const (
+	// deathLag is how long after a broken call the server's exit may be seen.
+	deathLag = 5 * time.Second
+	// revivalPatience is how long a call waits for the next server.
+	revivalPatience = 30 * time.Second
+)
+
+// repeatable are the calls that need no run, and so mean the same to the next server.
+var repeatable = []string{"open", "commit", "drop", "status"}
+
+// life is a client's view of one server process.
+type life struct {
+	done     chan struct{} // closed when it has exited
+	replaced chan struct{} // closed when the client has moved on to the next
+	unwatch  context.CancelFunc
+}
+
+// Revive starts a new server whenever the present one exits, until stop is called,
+// which must precede Shutdown and Close. Meanwhile calls that need no run wait for
+// the new server, and are repeated once. Open runs die with their server.
+func (c *Client) Revive(command []string, cfg Config, log *slog.Logger) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	ended := make(chan struct{})
+	c.reviving.Store(true)
+	go func() {
+		defer close(ended)
+		for ctx.Err() == nil {
+			select {
+			case <-c.Done():
+				log.Error("the block server died, and every running sandbox with it", "log", filepath.Join(c.runDir, logName))
+				c.replace(ctx, command, cfg, log)
+			case <-ctx.Done():
+			}
+		}
+	}()
+	return func() {
+		cancel()
+		<-ended
+		c.reviving.Store(false)
+	}
+}
+
+// replace tries until a server runs or ctx ends. It finishes a start that has begun,
+// so that no server is left without a client.
+func (c *Client) replace(ctx context.Context, command []string, cfg Config, log *slog.Logger) {
+	for wait := time.Second; ; wait = min(2*wait, revivalPatience/2) {
+		start, cancel := context.WithTimeout(context.Background(), 2*revivalPatience)
+		next, err := Start(start, command, cfg)
+		cancel()
+		if err == nil {
+			c.transport.CloseIdleConnections()
+			old := c.life.Swap(next.life.Load())
+			old.unwatch()
+			close(old.replaced)
+			log.Info("started a new block server")
+			c.undropped.Range(func(capture, _ any) bool {
+				if _, err := callOnce[struct{}](ctx, c, "drop", request{Capture: capture.(string)}); err == nil {
+					c.undropped.Delete(capture)
+				}
+				return true
+			})
+			return
+		}
+		log.Error("cannot start a new block server, and will try again", "in", wait, "error", err)
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// outlast makes a call, and sees it through the death of one server.
+func (c *Client) outlast(ctx context.Context, method string, call func() error) error {
+	for repeat := slices.Contains(repeatable, method); ; repeat = false {
+		l := c.life.Load()
+		err := call()
+		if !c.reviving.Load() || !unanswered(err) || !closedWithin(ctx, l.done, deathLag) {
+			return err
+		}
+		if !repeat || !closedWithin(ctx, l.replaced, revivalPatience) {
+			return fmt.Errorf("%s: %w", method, ErrDied)
+		}
+	}
+}
+
+// unanswered reports whether a call failed for want of a server that would take it.
+func unanswered(err error) bool {
+	if remote, ok := errors.AsType[*remoteError](err); ok {
+		return remote.Message == errStopping.Error()
+	}
+	return err != nil
+}
+
+func closedWithin(ctx context.Context, signal <-chan struct{}, limit time.Duration) bool {
+	select {
+	case <-signal:
+		return true
+	case <-ctx.Done():
+	case <-time.After(limit):
+	}
+	return false
+}
