@@ -8,16 +8,13 @@ import (
 	"io/fs"
 	"math"
 	"net"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
-	"github.com/pelletier/go-toml/v2"
 
 	"aenv/blockdev/registry"
 	"aenv/repo"
@@ -143,29 +140,6 @@ func LoadConfig(path string, getenv func(string) string) (Config, error) {
 		*field = cmp.Or(getenv(name), *field)
 	}
 	return c, c.check()
-}
-
-func (c *Config) readFile(path string) error {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	if !utf8.Valid(data) {
-		return fmt.Errorf("%s is not UTF-8 text: save it in that encoding", path)
-	}
-	err = toml.NewDecoder(bytes.NewReader(bytes.TrimPrefix(data, []byte("\ufeff")))).DisallowUnknownFields().Decode(c)
-	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
-		line, _ := unknown.Errors[0].Position()
-		return fmt.Errorf("%s:%d: unknown key %s", path, line, strings.Join(unknown.Errors[0].Key(), "."))
-	}
-	if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
-		line, _ := bad.Position()
-		return fmt.Errorf("%s:%d: %s", path, line, strings.TrimPrefix(bad.Error(), "toml: "))
-	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
-	return nil
 }
 
 var domainPattern = regexp.MustCompile(`^[\w-]+(\.[\w-]+)*(:\d{1,5})?$`)
