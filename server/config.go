@@ -53,6 +53,7 @@ type SandboxConfig struct {
 	StartTimeout       Duration `toml:"start_timeout"`
 	GuestTimeout       Duration `toml:"guest_timeout"`
 	MetricsInterval    Duration `toml:"metrics_interval"`
+	KeptEndings        int      `toml:"kept_endings"`
 }
 
 // TLSConfig names the PEM files with which both ports serve HTTPS.
@@ -111,7 +112,7 @@ func DefaultConfig() Config {
 	return Config{
 		Home: "/var/lib/aenv", Listen: "127.0.0.1:8000", Runtime: "auto",
 		Sandbox: SandboxConfig{
-			CPUs: 2, MemoryMB: 1024, AutoPause: true, AutoPauseRetention: Duration{7 * 24 * time.Hour},
+			CPUs: 2, MemoryMB: 1024, KeptEndings: 10000, AutoPause: true, AutoPauseRetention: Duration{7 * 24 * time.Hour},
 			StartTimeout: Duration{5 * time.Minute}, GuestTimeout: Duration{30 * time.Second}, MetricsInterval: Duration{10 * time.Second},
 		},
 		Storage: StorageConfig{CacheSize: 10 << 30, CommitDelay: Duration{time.Second}, ReadDeadline: Duration{10 * time.Minute}},
@@ -161,6 +162,8 @@ func (c *Config) check() error {
 		return errors.New("tls.cert and tls.key must be set together")
 	case s.MetricsInterval.Duration != 0 && s.MetricsInterval.Duration < time.Second:
 		return errors.New(`sandbox.metrics_interval must be "0s" or at least "1s"`)
+	case s.KeptEndings < 1:
+		return errors.New("sandbox.kept_endings must be at least 1")
 	case s.CPUs < 1 || s.CPUs > template.MaxCPUs:
 		return fmt.Errorf("sandbox.cpus must be between 1 and %d, not %d", template.MaxCPUs, s.CPUs)
 	case s.MemoryMB < template.MinMemoryMiB || s.MemoryMB > template.MaxMemoryMiB || s.MemoryMB%2 != 0:

@@ -21,6 +21,8 @@ type node struct {
 	host      *machine.Host
 	templates templates
 	sandboxes *sandbox.Manager
+	// stopReviving ends the replacing of block servers that die.
+	stopReviving func()
 }
 
 func openNode(ctx context.Context, h home, options Options) (*node, error) {
@@ -38,6 +40,7 @@ func openNode(ctx context.Context, h home, options Options) (*node, error) {
 		return nil, err
 	}
 	n := &node{repo: r, host: host}
+	n.stopReviving = host.Blocks.Revive(options.BlockServer, h.blockConfig(), options.Log)
 	if n.templates, err = openTemplates(ctx, h, r, host); err == nil {
 		if n.sandboxes, err = sandbox.Open(ctx, n.sandboxOptions(h)); err != nil {
 			n.templates.close()
@@ -45,6 +48,7 @@ func openNode(ctx context.Context, h home, options Options) (*node, error) {
 	}
 	if err != nil {
 		// Sandboxes may be running, so the block server stays.
+		n.stopReviving()
 		host.Networks.Close()
 		host.Blocks.Close()
 		return nil, err
@@ -59,6 +63,7 @@ func (n *node) sandboxOptions(h home) sandbox.Options {
 		SnapshotRetention: h.Sandbox.SnapshotRetention.Duration,
 		CommitDelay:       h.Storage.CommitDelay.Duration, GuestTimeout: h.Sandbox.GuestTimeout.Duration,
 		MetricsInterval: h.Sandbox.MetricsInterval.Duration,
+		EndingsDir:      h.path("endings"), KeptEndings: h.Sandbox.KeptEndings,
 	}
 }
 
@@ -79,11 +84,7 @@ func openHost(ctx context.Context, h home, options Options) (*machine.Host, erro
 	if err != nil {
 		return nil, err
 	}
-	blocks, err := blockd.Start(ctx, options.BlockServer, blockd.Config{
-		Repo: h.Repo, RunDir: h.path("run", "blocks"), StagingDir: h.path("staging"), CacheDir: h.path("cache"),
-		CacheBytes: int64(h.Storage.CacheSize), StagingBytes: int64(h.Storage.StagingSize), ReadDeadline: h.Storage.ReadDeadline.Duration,
-		Registry: h.Registry,
-	})
+	blocks, err := blockd.Start(ctx, options.BlockServer, h.blockConfig())
 	if err != nil {
 		networks.Close()
 		return nil, err
@@ -94,10 +95,20 @@ func openHost(ctx context.Context, h home, options Options) (*machine.Host, erro
 	}, nil
 }
 
-func (n *node) close() error {
+func (h home) blockConfig() blockd.Config {
+	return blockd.Config{
+		Repo: h.Repo, RunDir: h.path("run", "blocks"), StagingDir: h.path("staging"), CacheDir: h.path("cache"),
+		CacheBytes: int64(h.Storage.CacheSize), StagingBytes: int64(h.Storage.StagingSize), ReadDeadline: h.Storage.ReadDeadline.Duration,
+		Registry: h.Registry,
+	}
+}
+
+// close pauses the running sandboxes and ends the block server, unless they are to run on.
+func (n *node) close(runOn bool) error {
 	n.templates.close()
-	running := n.sandboxes.Close()
+	running := n.sandboxes.Close(!runOn)
 	n.host.Wait()
+	n.stopReviving()
 	if err := n.host.Networks.Close(); err != nil {
 		n.host.Log.Warn("cannot undo all of the host's network set-up", "error", err)
 	}
@@ -106,6 +117,9 @@ func (n *node) close() error {
 	case <-n.host.Blocks.Done():
 		return n.host.Reap() // their memory and disks are gone
 	default:
+	}
+	if running > 0 && runOn {
+		return nil
 	}
 	if running > 0 {
 		return fmt.Errorf("%d sandboxes could not be paused, and run on until the next start adopts them", running)

@@ -5,7 +5,6 @@ package server
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"sync"
 
@@ -25,9 +24,13 @@ type Options struct {
 	Log   *slog.Logger
 }
 
+// ErrRestart, as the cause of the end of Run's context, leaves sandboxes running.
+// The process has to exit before another Run can adopt them.
+var ErrRestart = errors.New("the node is restarting")
+
 // Run serves from a home that Setup has filled. When ctx ends it pauses every
-// running sandbox, for the next Run to resume, and leaves no process behind. If
-// the process is killed instead, sandboxes run on and the next Run adopts them.
+// running sandbox, for the next Run to resume, and leaves no process behind. After
+// ErrRestart, or if the process is killed, sandboxes run on and the next Run adopts them.
 func Run(ctx context.Context, c Config, options Options) (err error) {
 	h, err := openHome(c)
 	if err != nil {
@@ -59,7 +62,8 @@ func Run(ctx context.Context, c Config, options Options) (err error) {
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, n.close()) }()
+	restarting := func() bool { return errors.Is(context.Cause(ctx), ErrRestart) }
+	defer func() { err = errors.Join(err, n.close(restarting())) }()
 	if _, err := n.templates.Templates.Get(ctx, baseTemplate, template.Size{}); err != nil && !errors.Is(err, fault.ErrNotFound) && ctx.Err() == nil {
 		options.Log.Error("the base template does not start", "error", err)
 	}
@@ -84,10 +88,12 @@ func Run(ctx context.Context, c Config, options Options) (err error) {
 	options.Ready(endpoint)
 	select {
 	case <-ctx.Done():
-		options.Log.Info("stopping: running sandboxes are paused, and resume at the next start")
+		if restarting() {
+			options.Log.Info("stopping: running sandboxes run on, and the next start adopts them")
+		} else {
+			options.Log.Info("stopping: running sandboxes are paused, and resume at the next start")
+		}
 		return nil
-	case <-n.host.Blocks.Done():
-		return fmt.Errorf("the block server died; its log is in %s", h.path("run", "blocks"))
 	case err := <-front.failed:
 		return err
 	}

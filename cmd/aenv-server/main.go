@@ -52,6 +52,9 @@ func rootCommand() *cobra.Command {
 		Short: "Run a node: microVM sandboxes behind an E2B-compatible API",
 		Long: `Run a node: microVM sandboxes behind an E2B-compatible API. It needs root.
 
+SIGINT and SIGTERM pause the running sandboxes and stop everything. SIGUSR1 ends
+this process alone, for a restart: sandboxes run on, and the next start adopts them.
+
 Once it is ready it prints the E2B_* variables for the SDKs. Settings come from
 a TOML file and, over that, from the environment:
 
@@ -69,6 +72,8 @@ a TOML file and, over that, from the environment:
 			if err != nil {
 				return err
 			}
+			ctx, stop := restartOn(ctx, syscall.SIGUSR1)
+			defer stop()
 			return server.Run(ctx, config, server.Options{BlockServer: []string{exe, blockServerCommand}, Ready: printEndpoint, Log: log})
 		}),
 	}
@@ -90,6 +95,21 @@ a TOML file and, over that, from the environment:
 		RunE: func(cmd *cobra.Command, args []string) error { return blockd.Main(cmd.Context(), args) },
 	})
 	return root
+}
+
+// restartOn returns a context that the signal ends with server.ErrRestart.
+func restartOn(ctx context.Context, restart os.Signal) (context.Context, func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, restart)
+	go func() {
+		select {
+		case <-signals:
+			cancel(server.ErrRestart)
+		case <-ctx.Done():
+		}
+	}()
+	return ctx, func() { cancel(nil) }
 }
 
 func checkKVM(ctx context.Context, config server.Config) error {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -19,6 +20,9 @@ type monitor struct {
 	lastID  int64
 	replies chan message  // closed with the connection
 	event   chan struct{} // signalled by any event
+	ended   chan struct{} // closed with the connection
+	// guestExit says that QEMU shuts down because its guest has asked.
+	guestExit atomic.Bool
 }
 
 type request struct {
@@ -33,6 +37,7 @@ type args map[string]any
 type message struct {
 	ID     int64           `json:"id"`
 	Event  string          `json:"event"`
+	Data   json.RawMessage `json:"data"`
 	Return json.RawMessage `json:"return"`
 	Error  *struct {
 		Desc string `json:"desc"`
@@ -47,6 +52,7 @@ func newMonitor(conn *net.UnixConn, exited <-chan struct{}) *monitor {
 		lastID:  time.Now().UnixMicro(),
 		replies: make(chan message),
 		event:   make(chan struct{}, 1),
+		ended:   make(chan struct{}),
 	}
 	// Nothing waits for the handshake. If it fails, so does the first call.
 	_, _ = conn.Write([]byte(`{"execute":"qmp_capabilities"}`))
@@ -55,6 +61,7 @@ func newMonitor(conn *net.UnixConn, exited <-chan struct{}) *monitor {
 }
 
 func (m *monitor) read(exited <-chan struct{}) {
+	defer close(m.ended)
 	defer close(m.replies)
 	defer m.conn.Close()
 	for decoder := json.NewDecoder(m.conn); ; {
@@ -63,6 +70,7 @@ func (m *monitor) read(exited <-chan struct{}) {
 			return
 		}
 		if msg.Event != "" {
+			m.noteShutdown(msg)
 			select {
 			case m.event <- struct{}{}:
 			default:

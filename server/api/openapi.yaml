@@ -306,6 +306,19 @@ paths:
           content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Metric"}}}}
         4XX: {$ref: "#/components/responses/error"}
         5XX: {$ref: "#/components/responses/error"}
+  /sandboxes/{sandboxID}/ending:
+    parameters:
+      - $ref: "#/components/parameters/sandboxID"
+    get:
+      operationId: ending
+      summary: Get how a sandbox ended
+      description: 409 if it is running or paused, and 404 if the node has never known it or has forgotten it.
+      responses:
+        "200":
+          description: The ending.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Ending"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
   /v2/sandboxes/{sandboxID}/logs:
     parameters:
       - $ref: "#/components/parameters/sandboxID"
@@ -856,6 +869,18 @@ components:
       required: [sandboxes]
       properties:
         sandboxes: {type: object, additionalProperties: {$ref: "#/components/schemas/Metric"}}
+    Ending:
+      type: object
+      required: [sandboxID, endedAt, reason, message, infrastructure]
+      properties:
+        sandboxID: {type: string}
+        endedAt: {type: string, format: date-time}
+        reason:
+          type: string
+          enum: [deleted, expired, guest_shutdown, kernel_panic, guest_out_of_memory, host_out_of_memory, vmm_died, storage_failure, node_lost]
+        message: {type: string}
+        infrastructure: {type: boolean, description: "The fault was the service's. A guest cannot set this through its console."}
+        console: {type: array, maxItems: 20, items: {type: string}, description: "The console's last lines, which the guest wrote."}
     SandboxLogEntry:
       type: object
       required: [timestamp, level, message, fields]

@@ -21,6 +21,11 @@ func (c *Client) Get(ctx context.Context, id string) (api.SandboxInfo, error) {
 	return call[api.SandboxInfo](ctx, c, http.MethodGet, sandboxPath(id), nil)
 }
 
+// Ending says how a sandbox ended. For one that has not, the error's code is 409.
+func (c *Client) Ending(ctx context.Context, id string) (api.Ending, error) {
+	return call[api.Ending](ctx, c, http.MethodGet, sandboxPath(id)+"/ending", nil)
+}
+
 // Connect resumes a sandbox if it is paused.
 func (c *Client) Connect(ctx context.Context, id string, in api.Connect) (api.Sandbox, error) {
 	return call[api.Sandbox](ctx, c, http.MethodPost, "/v2"+sandboxPath(id)+"/connect", in)

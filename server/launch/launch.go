@@ -101,6 +101,9 @@ func (n *Node) PID() int { return n.cmd.Process.Pid }
 // Stop ends the node in order, and returns how it exited.
 func (n *Node) Stop() error { return n.end(syscall.SIGTERM) }
 
+// Leave ends the node's own process in order, which leaves its sandboxes running.
+func (n *Node) Leave() error { return n.end(syscall.SIGUSR1) }
+
 // Kill ends the node's own process at once, which leaves its sandboxes running.
 func (n *Node) Kill() { _ = n.end(syscall.SIGKILL) }
 

@@ -252,4 +252,7 @@ func TestDeadMachineIsNotListed(t *testing.T) {
 	_, _ = b.node.Run(t.Context(), b.Sandbox, "sudo sh -c 'echo c >/proc/sysrq-trigger'")
 	await(t, "the sandbox to go", b.gone)
 	require.Regexp(t, b.SandboxID+".*sysrq triggered crash", b.node.logs())
+	ending, err := b.node.Ending(t.Context(), b.SandboxID)
+	require.NoError(t, err)
+	require.Equal(t, api.KernelPanic, ending.Reason)
 }

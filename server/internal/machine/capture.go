@@ -5,8 +5,11 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"syscall"
 
 	"aenv/blockdev/blockd"
+	"aenv/internal/crash"
+	"aenv/repo"
 	"aenv/runtime"
 	"aenv/server/internal/fault"
 )
@@ -40,7 +43,9 @@ func (m *Machine) Suspend(disksOnly bool, keep func(capture string) error) error
 	if _, err := m.capture(seal, keep); err != nil {
 		return err
 	}
+	crash.At("pause.recorded")
 	m.Stop()
+	crash.At("pause.stopped")
 	return nil
 }
 
@@ -55,7 +60,11 @@ func (m *Machine) capture(seal blockd.Seal, keep func(string) error) (string, er
 		return "", fault.New(fault.ErrBusy, "no room to capture it until earlier captures are committed: %w", err)
 	}
 	if err == nil {
+		crash.At("capture.begun")
 		err = m.freezeAndSeal(ctx, capture, target, seal, keep != nil)
+	}
+	if err == nil {
+		crash.At("capture.sealed")
 	}
 	if err == nil && keep != nil {
 		err = keep(capture)
@@ -68,9 +77,20 @@ func (m *Machine) capture(seal blockd.Seal, keep func(string) error) (string, er
 	}
 	if err != nil {
 		m.host.Drop(capture)
-		return "", fmt.Errorf("capture: %w", err)
+		return "", m.explain(err)
 	}
 	return capture, nil
+}
+
+// explain words a failed capture. If the machine has been lost, Err says so on return.
+func (m *Machine) explain(err error) error {
+	if _, lost := m.harm(); errors.Is(lost, blockd.ErrDied) || errors.Is(lost, repo.ErrNotFound) {
+		m.abort(errBlockServer)
+	}
+	if errors.Is(err, blockd.ErrFull) || errors.Is(err, syscall.ENOSPC) {
+		return fault.New(fault.ErrBusy, "no room to capture it: %w", err)
+	}
+	return fmt.Errorf("capture: %w", err)
 }
 
 func (m *Machine) begin(ctx context.Context, capture string, seal blockd.Seal) (blockd.Target, error) {
@@ -84,6 +104,7 @@ func (m *Machine) freezeAndSeal(ctx context.Context, capture string, target bloc
 	if err := m.vm.Freeze(ctx); err != nil {
 		return err
 	}
+	crash.At("capture.frozen")
 	if seal.DisksOnly {
 		return m.host.Blocks.Seal(ctx, m.run, capture, seal)
 	}
@@ -91,6 +112,7 @@ func (m *Machine) freezeAndSeal(ctx context.Context, capture string, target bloc
 	if err != nil {
 		return err
 	}
+	crash.At("capture.written")
 	seal.Memory = make([]blockd.Extent, len(changed))
 	for i, e := range changed {
 		seal.Memory[i] = blockd.Extent(e)
@@ -99,11 +121,11 @@ func (m *Machine) freezeAndSeal(ctx context.Context, capture string, target bloc
 }
 
 // thaw has no deadline, since a VMM that waits for the store cannot answer until
-// that is back. A machine that cannot run again is stopped rather than left frozen.
+// that is back. A machine that cannot run again is ended rather than left frozen.
 func (m *Machine) thaw() error {
 	err := m.vm.Thaw(m.alive)
-	if err != nil {
-		m.Stop()
+	if err != nil && m.alive.Err() == nil {
+		m.abort(fmt.Errorf("the VMM did not go on after a capture: %w", err))
 	}
 	return err
 }

@@ -180,7 +180,7 @@ func (h *Host) Sweep(ctx context.Context, runs, captures []string) error {
 			err = errors.Join(err, runtime.Reap(h.dir(run)), h.release(ctx, run))
 		}
 	}
-	for _, capture := range status.Captures {
+	for _, capture := range slices.Concat(status.Begun, status.Captures) {
 		if !slices.Contains(captures, capture) {
 			err = errors.Join(err, h.Blocks.Drop(ctx, capture))
 		}

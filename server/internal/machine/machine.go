@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -31,6 +32,7 @@ type Machine struct {
 	transport     *http.Transport
 	hideLocalhost bool
 	alive         context.Context
+	failure       atomic.Pointer[error] // see Err
 	// cumulative is set while the VMM's record of changed pages cannot be trusted.
 	cumulative bool
 	stop       sync.Once
@@ -51,8 +53,9 @@ func (m *Machine) attach(vm runtime.VM) {
 	}
 	alive, ended := context.WithCancel(context.Background())
 	m.alive = alive
+	storage := m.host.Blocks.Done()
 	go func() {
-		<-vm.Done()
+		m.supervise(storage)
 		ended()
 	}()
 }
@@ -62,9 +65,6 @@ func (m *Machine) Alive() context.Context { return m.alive }
 
 // Phases says, for the log, how long each step of the start took.
 func (m *Machine) Phases() slog.Value { return slog.GroupValue(m.phases...) }
-
-// Err says why the VMM exited by itself.
-func (m *Machine) Err() error { return m.vm.Err() }
 
 // RoundTrip sends a request to the guest port in its URL.
 func (m *Machine) RoundTrip(req *http.Request) (*http.Response, error) {
@@ -130,7 +130,7 @@ func (m *Machine) whileAlive(ctx context.Context, call func(context.Context) err
 	defer cancel()
 	defer context.AfterFunc(m.alive, cancel)()
 	err := call(ctx)
-	if cause := m.vm.Err(); err != nil && cause != nil {
+	if cause := m.Err(); err != nil && cause != nil {
 		return fmt.Errorf("the guest stopped: %w", cause)
 	}
 	return err

@@ -42,7 +42,7 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, m *machine.Machi
 			failure := &api.Error{Code: http.StatusBadGateway, SandboxID: t.id, Port: t.port}
 			switch {
 			case m.Alive().Err() != nil:
-				failure.Message = notFound
+				failure.Message = p.absence(t.id)
 			case errors.Is(err, syscall.ECONNREFUSED):
 				failure.Message = portClosed
 			default:

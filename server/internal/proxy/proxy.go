@@ -51,11 +51,22 @@ func (p *Proxy) Alone() http.Handler {
 	}))
 }
 
+// absence says that a sandbox takes no traffic, and if it has failed, why.
+func (p *Proxy) absence(id string) string {
+	_, err := p.Sandboxes.Get(id)
+	if gone, ok := errors.AsType[sandbox.Gone](err); ok {
+		return notFound + ": " + gone.Cause()
+	}
+	return notFound
+}
+
 func (p *Proxy) serve(w http.ResponseWriter, r *http.Request, t *target) *api.Error {
-	gone := &api.Error{Code: http.StatusBadGateway, Message: notFound, SandboxID: t.id}
+	gone := func() *api.Error {
+		return &api.Error{Code: http.StatusBadGateway, Message: p.absence(t.id), SandboxID: t.id}
+	}
 	s, err := p.Sandboxes.Get(t.id)
 	if err != nil {
-		return gone
+		return gone()
 	}
 	admitted := s.TrafficToken == "" || equal(r.Header.Get(api.HeaderTrafficToken), s.TrafficToken)
 	if !admitted && t.port != guest.Port {
@@ -72,7 +83,7 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request, t *target) *api.Er
 	case err != nil && !errors.Is(err, fault.ErrNotFound):
 		return &api.Error{Code: http.StatusServiceUnavailable, Message: "The sandbox could not be resumed; its logs say why", SandboxID: t.id}
 	case m == nil:
-		return gone
+		return gone()
 	}
 	p.forward(w, r, m, t, s.Ingress)
 	return nil

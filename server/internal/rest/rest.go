@@ -11,9 +11,11 @@ import (
 	"log/slog"
 	"net/http"
 	"strings"
+	"syscall"
 
 	"github.com/gorilla/mux"
 
+	"aenv/blockdev/blockd"
 	"aenv/server/api"
 	"aenv/server/internal/fault"
 	"aenv/server/internal/replay"
@@ -68,6 +70,7 @@ func (s *Service) Handler() http.Handler {
 		{"POST", "/sandboxes/{id}/snapshots", s.snapshot},
 		{"POST", "/sandboxes/{id}/refreshes", s.refresh},
 		{"PUT", "/sandboxes/{id}/network", s.setNetwork},
+		{"GET", "/sandboxes/{id}/ending", s.ending},
 		{"GET", "/sandboxes/{id}/metrics", s.metrics},
 		{"GET", "/sandboxes/{id}/logs", s.logsV1},
 		{"GET", "/v2/sandboxes/{id}/logs", s.logs},
@@ -157,6 +160,8 @@ var statuses = []struct {
 	{fault.ErrConflict, http.StatusConflict},
 	{fault.ErrUnsupported, http.StatusNotImplemented},
 	{fault.ErrBusy, http.StatusServiceUnavailable},
+	{blockd.ErrDied, http.StatusServiceUnavailable},
+	{syscall.ENOSPC, http.StatusServiceUnavailable},
 }
 
 // describe gives an error its status, and logs those that are the node's fault.

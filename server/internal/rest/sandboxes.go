@@ -16,6 +16,11 @@ func (s *Service) get(r *http.Request) (reply, error) {
 	return reply{status: http.StatusOK, body: s.info(record)}, err
 }
 
+func (s *Service) ending(r *http.Request) (reply, error) {
+	ending, err := s.Sandboxes.Ending(pathID(r))
+	return reply{status: http.StatusOK, body: ending}, err
+}
+
 func (s *Service) delete(r *http.Request) (reply, error) {
 	return noContent, s.Sandboxes.Delete(pathID(r))
 }

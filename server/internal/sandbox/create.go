@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"aenv/blockdev/blockd"
+	"aenv/internal/crash"
 	"aenv/repo"
 	"aenv/runtime/guest"
 	"aenv/server/internal/machine"
@@ -117,6 +118,7 @@ func (m *Manager) start(s *sandbox, r Record, source blockd.Source, timeout time
 			m.noteAt(slog.LevelWarn, s, "cannot run the template's start command", "error", err)
 		}
 	}
+	crash.At("start.answered")
 	r.State, r.StartedAt = Running, time.Now().UTC()
 	r.EndAt, r.ExpiresAt, r.Parked = r.StartedAt.Add(timeout), time.Time{}, false
 	r.Capture, r.Manifest, r.DiskOnly = "", repo.Digest{}, false
@@ -187,7 +189,9 @@ func (m *Manager) Fork(ctx context.Context, id string, count int, timeout time.D
 	}
 	if capture != "" {
 		defer m.opts.Host.Drop(capture)
+		crash.At("fork.captured")
 		spawnAll(parent, blockd.Source{Capture: capture})
+		crash.At("fork.started")
 	}
 	return children, nil
 }

@@ -7,7 +7,9 @@ import (
 	"log/slog"
 	"time"
 
+	"aenv/internal/crash"
 	"aenv/repo"
+	"aenv/server/api"
 	"aenv/server/internal/fault"
 	"aenv/server/internal/machine"
 	"aenv/server/internal/template"
@@ -72,9 +74,10 @@ func (m *Manager) expire(s *sandbox, v view) error {
 			m.noteAt(slog.LevelError, s, "cannot pause an expired sandbox, which runs on for now", "error", err)
 			m.setTimer(s, time.Now().Add(pauseRetry))
 		}
+	case v.State == Running:
+		m.end(s, api.Ending{Reason: api.Expired, Message: "its timeout passed"})
 	default:
-		m.note(s, "expired")
-		m.destroy(s)
+		m.end(s, api.Ending{Reason: api.Expired, Message: "it was paused for longer than its retention"})
 	}
 	return nil
 }
@@ -86,17 +89,13 @@ func (m *Manager) expiryRetention(r Record) time.Duration {
 	return cmp.Or(r.Retention, m.opts.AutoPauseRetention)
 }
 
-// watch samples a run, and removes a sandbox whose VMM exits by itself.
+// watch samples a run, and ends a sandbox whose machine fails.
 func (m *Manager) watch(s *sandbox, vm *machine.Machine) {
 	m.background(func() { m.sampleWhileAlive(s, vm) })
 	context.AfterFunc(vm.Alive(), func() {
-		_ = m.inTurn(s.ctx, s, func(s *sandbox, v view) error {
-			if v.machine == vm {
-				m.noteAt(slog.LevelError, s, "the machine of a sandbox stopped", "run", v.Run, "cause", vm.Err())
-				m.destroy(s)
-			}
-			return nil
-		})
+		if vm.Err() != nil {
+			m.settle(s)
+		}
 	})
 }
 
@@ -106,18 +105,21 @@ func (m *Manager) Delete(id string) error {
 		return err
 	}
 	defer m.work.Done()
-	s := m.forget(id)
-	if s == nil {
-		return errGone(id)
+	s, err := m.find(id)
+	if err != nil {
+		return err
 	}
-	s.cancel()
+	if !m.conclude(s, api.Ending{Reason: api.Deleted, Message: "it was deleted"}) {
+		return m.errGone(id)
+	}
+	crash.At("delete.concluded")
 	if vm := s.now.Load().machine; vm != nil {
 		vm.Stop() // which ends a capture that waits for it
 	}
 	s.turn <- struct{}{}
 	defer func() { <-s.turn }()
 	m.destroy(s)
-	m.note(s, "deleted")
+	crash.At("delete.destroyed")
 	return nil
 }
 
@@ -165,10 +167,12 @@ func (m *Manager) unnameLater(s *sandbox) {
 		m.syncRecord(id)
 		s.naming.Lock()
 		defer s.naming.Unlock()
+		crash.At("unname.begun")
 		m.retry(m.ctx, "removing a name", id, func() error {
 			if err := m.opts.Repo.DeleteName(m.ctx, template.PausedDir+id); err != nil && !errors.Is(err, repo.ErrNotFound) {
 				return err
 			}
+			crash.At("unname.done")
 			return m.records.remove(id)
 		})
 	})

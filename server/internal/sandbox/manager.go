@@ -31,6 +31,10 @@ type Options struct {
 	Dir       string // for the records
 	Log       *slog.Logger
 
+	// EndingsDir holds how the last KeptEndings sandboxes ended.
+	EndingsDir  string
+	KeptEndings int
+
 	// AutoPause decides expiry for a sandbox whose creator did not.
 	AutoPause bool
 	// AutoPauseRetention is how long a sandbox paused by expiry is kept; zero is forever.
@@ -49,6 +53,7 @@ type Options struct {
 type Manager struct {
 	opts    Options
 	records recordDir
+	endings *endingDir
 
 	ctx    context.Context // ends when Close begins
 	cancel context.CancelFunc
@@ -72,6 +77,9 @@ type sandbox struct {
 	// naming orders writes of the sandbox's name in the repository.
 	naming  sync.Mutex
 	history *history
+	// concluding guards concluded, which is set once it has an ending.
+	concluding sync.Mutex
+	concluded  bool
 
 	// These belong to the holder of the turn.
 	timer     *time.Timer
@@ -93,8 +101,6 @@ func (m *Manager) newSandbox(r Record) *sandbox {
 }
 
 var errClosing = fault.New(fault.ErrBusy, "the node is stopping")
-
-func errGone(id string) error { return fault.New(fault.ErrNotFound, "sandbox %.64q was not found", id) }
 
 // enter counts a piece of work that Close waits for. The caller calls m.work.Done.
 func (m *Manager) enter() error {
@@ -119,11 +125,12 @@ func (m *Manager) background(do func()) {
 
 func (m *Manager) find(id string) (*sandbox, error) {
 	m.mu.RLock()
-	defer m.mu.RUnlock()
-	if s := m.sandboxes[id]; s != nil {
-		return s, nil
+	s := m.sandboxes[id]
+	m.mu.RUnlock()
+	if s == nil {
+		return nil, m.errGone(id)
 	}
-	return nil, errGone(id)
+	return s, nil
 }
 
 func (m *Manager) all() []*sandbox {
@@ -153,8 +160,12 @@ func (m *Manager) inTurn(ctx context.Context, s *sandbox, do func(*sandbox, view
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+	m.endIfDead(s)
 	if err = s.ctx.Err(); err == nil {
 		err = do(s, *s.now.Load())
+	}
+	if err != nil {
+		m.endIfDead(s)
 	}
 	switch {
 	case err == nil || s.ctx.Err() == nil:
@@ -162,7 +173,7 @@ func (m *Manager) inTurn(ctx context.Context, s *sandbox, do func(*sandbox, view
 	case m.ctx.Err() != nil:
 		return errClosing
 	}
-	return errGone(s.now.Load().ID)
+	return m.errGone(s.now.Load().ID)
 }
 
 // update records a sandbox's new state, shows it, and sets its timer. The caller
@@ -193,10 +204,13 @@ func (m *Manager) Get(id string) (Record, error) {
 	if err != nil {
 		return Record{}, err
 	}
+	if vm := s.now.Load().machine; vm != nil && vm.Err() != nil {
+		m.settle(s)
+	}
 	if r := s.now.Load().Record; r.State != deleted {
 		return r, nil
 	}
-	return Record{}, errGone(id)
+	return Record{}, m.errGone(id)
 }
 
 // Search returns the ID of any sandbox that matches.
@@ -212,9 +226,11 @@ func (m *Manager) Search(match func(*Record) bool) (id string, ok bool) {
 // List returns all records, in no order.
 func (m *Manager) List() []Record {
 	all := m.all()
-	records := make([]Record, len(all))
-	for i, s := range all {
-		records[i] = s.now.Load().Record
+	records := make([]Record, 0, len(all))
+	for _, s := range all {
+		if r := s.now.Load().Record; r.State != deleted {
+			records = append(records, r)
+		}
 	}
 	return records
 }

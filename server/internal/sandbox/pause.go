@@ -3,9 +3,13 @@ package sandbox
 import (
 	"cmp"
 	"context"
+	"errors"
+	"slices"
 	"time"
 
+	"aenv/internal/crash"
 	"aenv/repo"
+	"aenv/server/api"
 	"aenv/server/internal/fault"
 	"aenv/server/internal/template"
 )
@@ -60,7 +64,7 @@ func (m *Manager) pause(s *sandbox, v view) error {
 	r := v.Record
 	err := v.machine.Suspend(r.DiskOnly, func(capture string) error {
 		r.State, r.Capture, r.Named = Paused, capture, true
-		r.Egress.Resolved = v.machine.Egress().Resolved
+		r.Egress.Resolved, r.Harm = v.machine.Egress().Resolved, cmp.Or(v.machine.DiskFailure(), r.Harm)
 		return m.update(s, view{Record: r})
 	})
 	if err != nil {
@@ -122,6 +126,7 @@ func withinLimits(size template.Size, image *repo.Image) error {
 func (m *Manager) resume(s *sandbox, r Record, timeout time.Duration) (Record, error) {
 	r, err := m.start(s, r, r.source(), timeout)
 	if err == nil {
+		crash.At("resume.recorded")
 		s.supersede()
 	}
 	return r, err
@@ -149,12 +154,17 @@ func (m *Manager) commitLater(s *sandbox, r Record) {
 
 func (m *Manager) commit(s *sandbox, r Record) error {
 	manifest, err := m.opts.Host.Commit(s.ctx, r.Capture)
+	if errors.Is(err, repo.ErrNotFound) {
+		return errors.Join(err, m.endIfCaptureLost(s, r.Capture))
+	}
 	if err != nil {
 		return err
 	}
+	crash.At("commit.stored")
 	if err := m.name(s, r, manifest); err != nil {
 		return err
 	}
+	crash.At("commit.named")
 	err = m.inTurn(s.ctx, s, func(s *sandbox, v view) error {
 		if v.Capture != r.Capture {
 			return nil
@@ -165,10 +175,22 @@ func (m *Manager) commit(s *sandbox, r Record) error {
 	if err != nil {
 		return err
 	}
+	crash.At("commit.recorded")
 	if now := s.now.Load(); now.Manifest == manifest {
 		m.background(func() { m.opts.Host.Warm(m.ctx, now.source()) })
 	}
 	return m.records.sync(r.ID) // before the capture goes
+}
+
+// endIfCaptureLost ends a paused sandbox whose capture a new block server could not read.
+func (m *Manager) endIfCaptureLost(s *sandbox, capture string) error {
+	return m.inTurn(s.ctx, s, func(s *sandbox, v view) error {
+		status, err := m.opts.Host.Blocks.Status(s.ctx)
+		if err == nil && v.Capture == capture && !slices.Contains(status.Captures, capture) {
+			m.end(s, api.Ending{Reason: api.StorageFailure, Message: "its capture in staging is damaged", Infrastructure: true})
+		}
+		return err
+	})
 }
 
 // name points the sandbox's name at manifest, unless it has moved on or is gone.

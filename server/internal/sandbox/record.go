@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"aenv/blockdev/blockd"
@@ -77,6 +78,8 @@ type Record struct {
 	Named bool `json:"named,omitempty"`
 	// Parked says that it was paused only because the node stopped.
 	Parked bool `json:"parked,omitempty"`
+	// Harm is the latest request that its disks failed in an earlier run.
+	Harm string `json:"harm,omitempty"`
 }
 
 // Durable reports whether the sandbox is paused and whole in the repository.
@@ -109,16 +112,23 @@ func (d recordDir) save(r Record) error {
 	if err != nil {
 		return err
 	}
-	path := d.path(r.ID)
-	if err := os.WriteFile(path+".new", data, 0o600); err != nil {
-		return err
+	return replaceFile(d.path(r.ID), data, r.Durable())
+}
+
+// replaceFile changes a file in one step or not at all, and leaves no other.
+func replaceFile(path string, data []byte, sync bool) error {
+	draft := path + ".new"
+	err := os.WriteFile(draft, data, 0o600)
+	if err == nil && sync {
+		err = syncPath(draft)
 	}
-	if r.Durable() {
-		if err := syncPath(path + ".new"); err != nil {
-			return err
-		}
+	if err == nil {
+		err = os.Rename(draft, path)
 	}
-	return os.Rename(path+".new", path)
+	if err != nil {
+		_ = syscall.Unlink(draft) // there may be none
+	}
+	return err
 }
 
 func (d recordDir) sync(id string) error {

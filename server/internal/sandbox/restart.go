@@ -2,24 +2,31 @@ package sandbox
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"runtime"
 	"slices"
+	"strings"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/errgroup"
 
 	"aenv/blockdev/blockd"
+	"aenv/server/api"
 )
 
 // Open takes over what an earlier process left: it adopts running sandboxes,
 // resumes those that Close parked, and removes whatever nothing refers to.
 func Open(ctx context.Context, opts Options) (*Manager, error) {
 	m := &Manager{opts: opts, records: recordDir(opts.Dir), sandboxes: map[string]*sandbox{}}
-	m.ended, _ = lru.New[string, *history](keptHistories) // fails only for a size below one
+	var err error
+	if m.ended, err = lru.New[string, *history](min(keptHistories, opts.KeptEndings)); err != nil {
+		return nil, err
+	}
+	if m.endings, err = openEndings(opts.EndingsDir, opts.KeptEndings); err != nil {
+		return nil, err
+	}
 	records, err := m.records.load(opts.Log)
 	if err != nil {
 		return nil, err
@@ -29,10 +36,16 @@ func Open(ctx context.Context, opts Options) (*Manager, error) {
 		return nil, err
 	}
 	var runs, captures []string
-	for _, r := range records {
-		if r.State == Running && slices.Contains(status.Runs, r.runName()) {
-			runs = append(runs, r.runName())
-		} else if r.Capture != "" {
+	consoles := map[string][]string{} // which go with the runs that are lost
+	for i, r := range records {
+		switch {
+		case m.endings.has(r.ID): // the node was killed while it removed the sandbox
+			records[i] = Record{ID: r.ID, State: deleted}
+		case r.State == Running:
+			if consoles[r.ID] = opts.Host.Console(r.runName()); slices.Contains(status.Runs, r.runName()) {
+				runs = append(runs, r.runName())
+			}
+		case r.Capture != "":
 			captures = append(captures, r.Capture)
 		}
 	}
@@ -45,7 +58,7 @@ func Open(ctx context.Context, opts Options) (*Manager, error) {
 		all[i] = m.newSandbox(r)
 		m.sandboxes[r.ID] = all[i]
 	}
-	m.each(all, func(s *sandbox, v view) { m.recover(s, v, status) })
+	m.each(all, func(s *sandbox, v view) { m.recover(s, v, status, consoles[v.ID]) })
 	return m, nil
 }
 
@@ -64,26 +77,30 @@ func (m *Manager) each(all []*sandbox, do func(*sandbox, view)) {
 	_ = group.Wait()
 }
 
-func (m *Manager) recover(s *sandbox, v view, status blockd.Status) {
-	var lost error
+func (m *Manager) recover(s *sandbox, v view, status blockd.Status, console []string) {
+	lose := func(reason, message string) {
+		m.end(s, api.Ending{Reason: reason, Message: message, Infrastructure: true, Console: console})
+	}
+	var err error
 	switch {
 	case v.State == deleted:
 		m.forget(v.ID)
 		s.cancel()
 		m.unnameLater(s)
+	case v.State == Running && !slices.Contains(status.Runs, v.runName()):
+		lose(api.NodeLost, "the node went down together with its block server, which held the memory and disks")
 	case v.State == Running:
-		if v.machine, lost = m.opts.Host.Adopt(s.ctx, v.runName(), v.Model, v.network()); lost == nil {
-			m.show(s, v)
-			m.watch(s, v.machine)
+		if v.machine, err = m.opts.Host.Adopt(s.ctx, v.runName(), v.Model, v.network()); err != nil {
+			cause, _, _ := strings.Cut(err.Error(), consoleMark)
+			lose(api.VMMDied, "its VMM ended while the node was down, or could not be taken over: "+cause)
+			return
 		}
+		m.show(s, v)
+		m.watch(s, v.machine)
 	case !v.Durable() && !slices.Contains(status.Captures, v.Capture):
-		lost = errors.New("its capture had not reached the disk when the host went down")
+		lose(api.NodeLost, "its capture had not reached the disk whole when the node went down")
 	default:
 		m.recoverPaused(s, v)
-	}
-	if lost != nil {
-		m.noteAt(slog.LevelError, s, "a sandbox did not survive the node's restart", "cause", lost)
-		m.destroy(s)
 	}
 }
 
@@ -99,21 +116,25 @@ func (m *Manager) recoverPaused(s *sandbox, v view) {
 	}
 }
 
-// Close waits for the transitions in progress and pauses every running sandbox,
-// for the next Open to resume. It returns how many it could not pause; those
-// run on, and need the block server.
-func (m *Manager) Close() (running int) {
+// Close waits for the transitions in progress and with park pauses every running
+// sandbox, for the next Open to resume. It returns how many run on; those need the
+// block server.
+func (m *Manager) Close(park bool) (running int) {
 	m.mu.Lock()
 	m.cancel()
 	m.mu.Unlock()
 	m.work.Wait()
 	m.each(m.all(), func(s *sandbox, v view) {
-		if v.State == Running {
+		if v.State == Running && park {
 			m.park(s, v)
 		}
+		m.endIfDead(s)
 		m.setTimer(s, time.Time{})
 		m.syncRecord(v.ID)
 	})
+	if err := m.endings.flush(); err != nil {
+		m.opts.Log.Error("cannot store the endings of some sandboxes", "error", err)
+	}
 	for _, s := range m.all() {
 		if vm := s.now.Load().machine; vm != nil && vm.Alive().Err() == nil {
 			running++

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"aenv/blockdev/blockd"
+	"aenv/internal/crash"
 	"aenv/repo"
 	"aenv/server/internal/fault"
 	"aenv/server/internal/template"
@@ -34,8 +35,10 @@ func (m *Manager) Snapshot(ctx context.Context, id string, options SnapshotOptio
 				return err
 			}
 		}
+		crash.At("snapshot.stored")
 		snapshot.Manifest, snapshot.Expires = source.Manifest, after(time.Now(), cmp.Or(options.Retention, m.opts.SnapshotRetention))
 		ref, err = m.opts.Templates.Publish(ctx, snapshot)
+		crash.At("snapshot.named")
 		return err
 	}
 	var capture string

@@ -1,0 +1,122 @@
+package machine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"aenv/blockdev/blockd"
+	"aenv/repo"
+	"aenv/runtime"
+)
+
+// ErrStorage marks the end of a machine that its memory or disks had failed.
+var ErrStorage = errors.New("its storage failed")
+
+var errBlockServer = fmt.Errorf("%w: the block server died", ErrStorage)
+
+const (
+	// harmTimeout bounds a question that the block server answers from memory.
+	harmTimeout = 10 * time.Second
+
+	consoleLines = 20
+	consoleWidth = 200
+)
+
+// supervise returns once the VMM has exited and Err knows why. storage is closed
+// when the run's files are gone, without which the VMM must not go on.
+func (m *Machine) supervise(storage <-chan struct{}) {
+	select {
+	case <-storage:
+		m.abort(errBlockServer)
+	case <-m.vm.Done():
+	}
+	<-m.vm.Done()
+	if err := m.vm.Err(); err != nil {
+		m.failure.CompareAndSwap(nil, new(m.diagnose(err)))
+	}
+}
+
+// abort ends the VMM for a cause that Err then gives, unless it has ended by itself.
+func (m *Machine) abort(cause error) {
+	if m.vm.Err() == nil {
+		m.failure.CompareAndSwap(nil, &cause)
+		_ = m.vm.Stop() // the owner's Stop reports that
+	}
+}
+
+// diagnose blames storage for any exit that may have followed from its failure.
+func (m *Machine) diagnose(exit error) error {
+	harm, err := m.harm()
+	switch {
+	case errors.Is(err, blockd.ErrDied) || errors.Is(err, repo.ErrNotFound):
+		return errBlockServer
+	case harm.Disk != "":
+		return fmt.Errorf("%w: disk %s", ErrStorage, harm.Disk)
+	case harm.Memory != "" && !errors.Is(exit, runtime.ErrGuestExit):
+		return fmt.Errorf("%w: memory %s", ErrStorage, harm.Memory)
+	}
+	return exit
+}
+
+func (m *Machine) harm() (blockd.Harm, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), harmTimeout)
+	defer cancel()
+	return m.host.Blocks.Harm(ctx, m.run)
+}
+
+// DiskFailure describes the latest request that the guest's disks have failed, if any.
+func (m *Machine) DiskFailure() string {
+	harm, _ := m.harm() // a dead server ends the machine, with that cause
+	return harm.Disk
+}
+
+// Err says why the machine has ended, unless that was Stop. It is final once Alive has ended.
+func (m *Machine) Err() error {
+	if failure := m.failure.Load(); failure != nil {
+		return *failure
+	}
+	return m.vm.Err()
+}
+
+// Console returns the last lines of a run's console, until the run is stopped.
+// They are bounded and printable, but the guest may have written anything.
+func (h *Host) Console(run string) []string {
+	log, _ := os.ReadFile(filepath.Join(h.dir(run), "console.log")) // bounded by the runtime
+	return lastLines(string(log))
+}
+
+func lastLines(log string) []string {
+	lines := strings.FieldsFunc(log, func(r rune) bool { return r == '\n' || r == '\r' })
+	headline := -1
+	for i, line := range lines {
+		if strings.Contains(line, PanicMark) {
+			headline = i
+		}
+	}
+	// The reason for a panic comes long before the end of its trace.
+	if cut := len(lines) - consoleLines; cut > 0 {
+		if headline >= 0 && headline < cut {
+			lines[cut] = lines[headline]
+		}
+		lines = slices.Clone(lines[cut:])
+	}
+	for i, line := range lines {
+		lines[i] = fmt.Sprintf("%.*s", consoleWidth, strings.Map(func(r rune) rune {
+			if unicode.IsPrint(r) {
+				return r
+			}
+			return -1
+		}, line))
+	}
+	return lines
+}
+
+// PanicMark precedes the reason for a panic on the console.
+const PanicMark = "Kernel panic - not syncing: "
