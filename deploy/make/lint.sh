@@ -7,6 +7,7 @@ need_packages ca-certificates shellcheck
 need_go
 need_go_tool github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 need_python
+need_venv interpreter-types "$ROOT/test/compat/types.txt"
 need_typescript
 export GOFLAGS='-mod=readonly -buildvcs=false'
 
@@ -17,7 +18,7 @@ check() {
 }
 
 # Tests need no annotations.
-mapfile -t typed < <(find . -name '.?*' -prune -o -name '*.py' ! -name 'test_*.py' ! -name conftest.py -print)
+mapfile -t typed < <(find . -name '.?*' -prune -o -path ./templates -prune -o -name '*.py' ! -name 'test_*.py' ! -name conftest.py -print)
 
 # Node.js finds packages only above the source, so TypeScript is checked in a copy.
 scratch=$(mktemp -d)
@@ -35,6 +36,8 @@ check shellcheck shellcheck -x "${scripts[@]}"
 check "ruff check" "$PYTHON" -m ruff check -q --no-cache .
 check "ruff format" "$PYTHON" -m ruff format -q --no-cache --diff --exclude '*.md' .
 check mypy "$PYTHON" -m mypy --strict --cache-dir=/dev/null "${typed[@]}"
+check "mypy of the code interpreter" "$PYTHON" -m mypy --strict --cache-dir=/dev/null \
+  --python-executable "$TOOLS/interpreter-types/bin/python" templates/code-interpreter-v1/server
 check tsc "$NODE_MODULES/.bin/tsc" --project "$scratch/ts"
 check biome env -C test/sdk/ts "$NODE_MODULES/.bin/biome" check --error-on-warnings
 check "go vet" go vet ./...
