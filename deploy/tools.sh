@@ -67,13 +67,14 @@ build_venv() {
   [[ $(distro) != "ubuntu 22.04" ]] || python=python3.11 # the oldest that the SDK supports
   need_packages "$python-venv" ca-certificates
   say "installing the Python packages of ${files[*]#"$ROOT"/}"
-  "/usr/bin/$python" -m venv "$new"
+  "${VENV_PYTHON:-/usr/bin/$python}" -m venv "$new"
   "$new/bin/python" -m pip install -q --disable-pip-version-check "${files[@]/#/--requirement=}"
   # Its scripts name the directory, which is about to move.
   grep -rlIZF "$new" "$new/bin" | xargs -0 sed -i "s|$new|$1|g"
 }
 
 # need_venv NAME FILE... makes TOOLS/NAME a Python environment with these requirements.
+# VENV_PYTHON names another interpreter than the distribution's.
 need_venv() {
   ensure "$TOOLS/$1" "$({ distro && cat "${@:2}"; } | digest)" build_venv "$TOOLS/$1" "${@:2}"
 }
@@ -97,6 +98,32 @@ create_conda() {
 # need_conda NAME SPEC... makes TOOLS/NAME an environment of conda-forge's packages.
 need_conda() {
   ensure "$TOOLS/$1" "${*:2}" create_conda "$TOOLS/$1" "${@:2}"
+}
+
+# need_compat_python sets COMPAT_PYTHON to an interpreter that has Harbor and the
+# code interpreter's SDK. Harbor needs Python 3.12.
+need_compat_python() {
+  local python=/usr/bin/python3
+  need_packages python3
+  if ! not_older "$($python -V)" "Python 3.12"; then
+    need_conda python3.13 python=3.13
+    python=$TOOLS/python3.13/bin/python
+  fi
+  VENV_PYTHON=$python need_venv compat "$ROOT/test/compat/requirements.txt"
+  export COMPAT_PYTHON=$TOOLS/compat/bin/python
+}
+
+# download_wheels FILE PATH. The base image has the same Python as the host's distribution.
+download_wheels() {
+  need_packages python3-venv ca-certificates
+  say "downloading the Python packages of ${1#"$ROOT"/}"
+  /usr/bin/python3 -m venv "$2.venv"
+  "$2.venv/bin/python" -m pip download -q --disable-pip-version-check --only-binary=:all: --requirement="$1" --dest="$2"
+}
+
+# need_wheels NAME FILE makes TOOLS/NAME a directory of what a guest needs to install these requirements.
+need_wheels() {
+  ensure "$TOOLS/$1" "$({ distro && cat "$2"; } | digest)" download_wheels "$2"
 }
 
 # usable_nodejs succeeds if the host's Node.js suits the SDK and runs TypeScript.

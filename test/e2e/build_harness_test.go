@@ -123,6 +123,11 @@ var slimFiles = regexp.MustCompile(`^(\./)?(bin|lib|lib64|usr/bin/(sh|dash|bash|
 // pushSlimImage pushes an image of two shells and five tools, which lacks the account "user".
 func pushSlimImage(t *testing.T, reference string, config v1.Config, files map[string]string) {
 	t.Helper()
+	pushPartOfBase(t, reference, slimFiles, config, files)
+}
+
+func pushPartOfBase(t *testing.T, reference string, part *regexp.Regexp, config v1.Config, files map[string]string) {
+	t.Helper()
 	rootfs, err := os.Open(filepath.Join(assets, "rootfs.tar"))
 	require.NoError(t, err)
 	defer rootfs.Close()
@@ -130,7 +135,7 @@ func pushSlimImage(t *testing.T, reference string, config v1.Config, files map[s
 	r, w := tar.NewReader(rootfs), tar.NewWriter(&layer)
 	for header, err := r.Next(); !errors.Is(err, io.EOF); header, err = r.Next() {
 		require.NoError(t, err)
-		if slimFiles.MatchString(header.Name) {
+		if part.MatchString(header.Name) {
 			require.NoError(t, w.WriteHeader(header))
 			_, err = io.Copy(w, r)
 			require.NoError(t, err)
