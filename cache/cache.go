@@ -11,8 +11,12 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
 
 	"aenv/repo"
 )
@@ -22,6 +26,8 @@ const (
 	MinBytes = 64 << 20
 
 	defaultMemoryBytes = 256 << 20
+	// chunksPerDecoder is the least work that is worth waking another core for.
+	chunksPerDecoder = 2
 )
 
 var errClosed = errors.New("the cache is closed")
@@ -119,27 +125,52 @@ func (c *Cache) ReadChunks(ctx context.Context, chunks []repo.Chunk) ([][]byte, 
 	for i := range chunks {
 		if e := c.memory.get(&chunks[i]); e != nil {
 			plain[i] = e.plain[0]
-			continue
-		}
-		if err := ctx.Err(); err != nil {
-			return nil, err
-		}
-		if plain[i] = c.filler.read(chunks[i]); plain[i] == nil {
-			if ctx.Value(noFetchKey{}) != nil {
-				return nil, ErrMiss
-			}
+		} else {
 			missing = append(missing, i)
-			continue
 		}
-		c.counts.diskHits.Add(1)
-		c.remember(chunks[i].Digest, plain[i])
 	}
-	if len(missing) > 0 {
+	if len(missing) == 0 {
+		return plain, nil
+	}
+	if err := c.readDisk(ctx, chunks, missing, plain); err != nil {
+		return nil, err
+	}
+	if missing = slices.DeleteFunc(missing, func(i int) bool { return plain[i] != nil }); len(missing) > 0 {
 		if err := c.fetch(ctx, chunks, missing, plain); err != nil {
 			return nil, err
 		}
 	}
 	return plain, nil
+}
+
+// readDisk fills in those of the wanted chunks that the disk tier has. Decoding
+// takes far longer than anything else in a cached read, so several cores share it.
+func (c *Cache) readDisk(ctx context.Context, chunks []repo.Chunk, wanted []int, plain [][]byte) error {
+	noFetch := ctx.Value(noFetchKey{}) != nil
+	var next atomic.Int64
+	work := func() error {
+		for n := next.Add(1) - 1; n < int64(len(wanted)); n = next.Add(1) - 1 {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			i := wanted[n]
+			if plain[i] = c.filler.read(chunks[i]); plain[i] != nil {
+				c.counts.diskHits.Add(1)
+				c.remember(chunks[i].Digest, plain[i])
+			} else if noFetch {
+				return ErrMiss
+			}
+		}
+		return nil
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	var helpers errgroup.Group
+	for range min(len(wanted)/chunksPerDecoder, runtime.GOMAXPROCS(0)) - 1 {
+		helpers.Go(work)
+	}
+	return cmp.Or(work(), helpers.Wait())
 }
 
 // remember hands verified bytes to the memory tier. The disk never saw the hits

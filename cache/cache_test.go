@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -260,8 +261,12 @@ func BenchmarkRead(b *testing.B) {
 	for name, memory := range map[string]int64{"memory": 0, "disk": noMemory} {
 		b.Run(name, func(b *testing.B) {
 			f := newFixture(b)
-			chunks, c := f.chunks(256), f.open(memory)
+			program, err := os.ReadFile("/proc/self/exe") // which compresses like a root file system
+			require.NoError(b, err)
+			chunks := f.commit(repo.WriterOptions{}, slices.Collect(slices.Chunk(program, repo.MaxChunk)))
+			c := f.open(memory)
 			f.read(c, chunks)
+			f.settle(c)
 			b.ReportAllocs()
 			for i := 0; b.Loop(); i = (i + 1) % len(chunks) {
 				if _, err := c.ReadChunks(b.Context(), chunks[i:i+1]); err != nil {
