@@ -66,6 +66,8 @@ type TLSConfig struct {
 type StorageConfig struct {
 	CacheSize    Bytes    `toml:"cache_size"`
 	StagingSize  Bytes    `toml:"staging_size"`
+	DiskQuota    Bytes    `toml:"disk_quota"`
+	Disks        string   `toml:"disks"`
 	CommitDelay  Duration `toml:"commit_delay"`
 	ReadDeadline Duration `toml:"read_deadline"`
 }
@@ -115,7 +117,7 @@ func DefaultConfig() Config {
 			CPUs: 2, MemoryMB: 1024, KeptEndings: 10000, AutoPause: true, AutoPauseRetention: Duration{7 * 24 * time.Hour},
 			StartTimeout: Duration{5 * time.Minute}, GuestTimeout: Duration{30 * time.Second}, MetricsInterval: Duration{10 * time.Second},
 		},
-		Storage: StorageConfig{CacheSize: 10 << 30, CommitDelay: Duration{time.Second}, ReadDeadline: Duration{10 * time.Minute}},
+		Storage: StorageConfig{CacheSize: 10 << 30, Disks: "auto", CommitDelay: Duration{time.Second}, ReadDeadline: Duration{10 * time.Minute}},
 		GC:      GCConfig{Interval: Duration{6 * time.Hour}, Grace: Duration{repo.DefaultGrace}},
 		Build:   defaultBuildConfig(),
 	}
@@ -172,6 +174,10 @@ func (c *Config) check() error {
 		return errors.New("sandbox.start_timeout and sandbox.guest_timeout must be above zero")
 	case c.Storage.CacheSize < 0 || c.Storage.StagingSize < 0:
 		return errors.New("storage.cache_size and storage.staging_size must not be negative")
+	case c.Storage.DiskQuota < 0:
+		return errors.New("storage.disk_quota must not be negative")
+	case c.Storage.Disks != "auto" && c.Storage.Disks != "fuse" && c.Storage.Disks != "ublk":
+		return fmt.Errorf(`storage.disks must be "auto", "fuse" or "ublk", not %q`, c.Storage.Disks)
 	}
 	if err := c.Registry.Check(); err != nil {
 		return fmt.Errorf("registry: %w", err)

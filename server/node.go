@@ -99,7 +99,7 @@ func (h home) blockConfig() blockd.Config {
 	return blockd.Config{
 		Repo: h.Repo, RunDir: h.path("run", "blocks"), StagingDir: h.path("staging"), CacheDir: h.path("cache"),
 		CacheBytes: int64(h.Storage.CacheSize), StagingBytes: int64(h.Storage.StagingSize), ReadDeadline: h.Storage.ReadDeadline.Duration,
-		Registry: h.Registry,
+		DiskQuota: int64(h.Storage.DiskQuota), Disks: h.Storage.Disks, Registry: h.Registry,
 	}
 }
 

@@ -1,8 +1,9 @@
 // Package blockd is the block server and its client.
 //
 // One block server runs per node, in a process of its own that outlives its
-// clients. It owns the cache and staging, serves the disks and the memory of
-// every run as files on one FUSE mount, and commits captures to the repository.
+// clients. It owns the cache and staging, serves the memory of every run as a file
+// on one FUSE mount and its disks there or through ublk, and commits captures to
+// the repository.
 //
 // Errors keep their class across the socket: ErrFull, and the repository's
 // ErrNotFound, ErrCorrupt, ErrConflict, ErrInvalid and ErrVersion. The name of a
@@ -22,6 +23,13 @@ import (
 // been committed or dropped.
 var ErrFull = staging.ErrFull
 
+// The values of Config.Disks.
+const (
+	Auto = "auto" // ublk where it works, and FUSE elsewhere
+	FUSE = "fuse"
+	Ublk = "ublk"
+)
+
 // Config describes a block server. No directory may lie inside another.
 type Config struct {
 	Repo       string // the repository's location
@@ -32,6 +40,11 @@ type Config struct {
 	// StagingBytes bounds the blocks allocated in staging when a capture
 	// begins. Zero leaves only the file system's free space as the bound.
 	StagingBytes int64
+	// DiskQuota bounds what the disks of one run hold in staging, with the
+	// uncommitted captures below them. Zero means the size of those disks.
+	DiskQuota int64
+	// Disks says how disks are served. Empty means Auto.
+	Disks string
 	// ReadDeadline is the longest outage of the store that a read outlasts. It
 	// gives EIO a tenth later. Zero means 10 minutes.
 	ReadDeadline time.Duration
@@ -48,11 +61,13 @@ type Source struct {
 	Record bool `json:",omitempty"`
 	// DiskOnly sets the source's memory and device state aside, for a new boot.
 	DiskOnly bool `json:",omitempty"`
+	// MemoryOnly serves no disks, for a run that only warms the page cache.
+	MemoryOnly bool `json:",omitempty"`
 }
 
 // Files are the paths of a run's volumes, valid until CloseRun.
 type Files struct {
-	Disks  []string // writable and the run's own; the root disk is first
+	Disks  []string // files, or links to block devices; writable and the run's own; the root disk is first
 	Memory string   // immutable, and one inode for all runs of the source
 	State  string   // likewise; empty if the source has no device state
 }
@@ -86,6 +101,7 @@ type Seal struct {
 // Status is what the server holds.
 type Status struct {
 	PID          int
+	Disks        string   // FUSE or Ublk
 	Runs         []string // sorted
 	Begun        []string // captures that are not sealed yet; sorted
 	Captures     []string // sealed and usable; sorted

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"testing"
 	"time"
 
@@ -95,26 +96,44 @@ func BenchmarkScatteredFaults(b *testing.B) {
 	}
 }
 
-// BenchmarkSeal seals 32 MiB of memory in 8192 extents, and a written disk.
+// BenchmarkSeal does the block server's part of a pause with 32 MiB of memory in 8192
+// extents, in turns after 1 MiB and after 1 GiB of disk writes. It gives medians.
 func BenchmarkSeal(b *testing.B) {
-	n := newNode(b)
+	n := newNode(b, func(cfg *Config) { cfg.Disks = Auto })
 	n.fresh.memory = make([]byte, 64<<20)
+	image, data := n.addImage(4<<30), random(1, 1<<20)
+	samples := map[string][]float64{}
 	for b.Loop() {
-		b.StopTimer()
-		v := n.boot()
-		require.NoError(b, v.change(1, 0))
-		for page := range int64(8192) {
-			v.dirty[2*page*pageSize] = true
+		for _, mib := range []int64{1, 1024} {
+			v := n.open(image, n.fresh)
+			disk := v.disk()
+			for i := range mib {
+				_, err := disk.WriteAt(data, i<<20)
+				require.NoError(b, err)
+			}
+			for page := range int64(8192) {
+				v.dirty[2*page*pageSize] = true
+			}
+			v.want.state = data[:150<<10]
+			start := time.Now()
+			to, err := n.Begin(n.ctx, v.name, "c")
+			require.NoError(b, err)
+			extents, err := v.dump(to, true)
+			require.NoError(b, err)
+			dumped := time.Now()
+			require.NoError(b, n.Seal(n.ctx, v.name, "c", Seal{Memory: extents}))
+			sealed := time.Since(dumped)
+			require.NoError(b, disk.Close())
+			v.close()
+			for step, took := range map[string]time.Duration{"seal": sealed, "pause": time.Since(start)} {
+				unit := fmt.Sprintf("%s-ms/%dMiB", step, mib)
+				samples[unit] = append(samples[unit], took.Seconds()*1000)
+			}
+			require.NoError(b, n.Drop(n.ctx, "c"))
 		}
-		to, err := n.Begin(n.ctx, v.name, "c")
-		require.NoError(b, err)
-		extents, err := v.dump(to, true)
-		require.NoError(b, err)
-		b.StartTimer()
-		require.NoError(b, n.Seal(n.ctx, v.name, "c", Seal{Memory: extents}))
-		b.StopTimer()
-		v.close()
-		require.NoError(b, n.Drop(n.ctx, "c"))
-		b.StartTimer()
+	}
+	for unit, times := range samples {
+		slices.Sort(times)
+		b.ReportMetric(times[len(times)/2], unit)
 	}
 }

@@ -167,9 +167,10 @@ func (c *Client) BeginDisks(ctx context.Context, run, capture string) error {
 
 // Seal makes a capture of the frozen run's disks and of the files at its
 // Target, on top of the run's source and its earlier captures. On return the
-// capture survives the death of any process. After an error the run is whole;
-// Drop the capture, in case only the answer was lost, and make the next one
-// cumulative.
+// capture survives the death of any process, and holds every write that had
+// completed. Once the host has lost such a write, every Seal of the run fails.
+// After an error the run is whole; Drop the capture, in case only the answer was
+// lost, and make the next one cumulative.
 func (c *Client) Seal(ctx context.Context, run, capture string, seal Seal) error {
 	extents := packExtents(seal.Memory)
 	seal.Memory = nil

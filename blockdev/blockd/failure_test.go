@@ -1,7 +1,6 @@
 package blockd
 
 import (
-	"bytes"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -124,27 +123,6 @@ func TestFailedSealLeavesTheRunWhole(t *testing.T) {
 	n.requireSource(src, want)
 }
 
-func TestFlippedBitGivesEIOAndNamesThePack(t *testing.T) {
-	n := newNode(t)
-	pack := regularFiles(filepath.Join(n.cfg.Repo, "packs"))[0]
-	data, err := os.ReadFile(pack)
-	require.NoError(t, err)
-	const at = 1 << 20
-	data[bytes.Index(data, n.fresh.disk[at:at+64])] ^= 1
-	require.NoError(t, os.WriteFile(pack, data, 0o600))
-
-	disk, err := os.Open(n.boot().Disks[0])
-	require.NoError(t, err)
-	defer disk.Close()
-	got := make([]byte, pageSize)
-	_, err = disk.ReadAt(got, at)
-	require.ErrorIs(t, err, syscall.EIO)
-	require.Contains(t, n.log(), filepath.Base(pack))
-	_, err = disk.ReadAt(got, 0)
-	require.NoError(t, err)
-	require.Equal(t, n.fresh.disk[:pageSize], got)
-}
-
 // outage makes every read of a pack fail with ELOOP, until it is called again.
 func (n *node) outage() {
 	packs, other := filepath.Join(n.cfg.Repo, "packs"), filepath.Join(n.cfg.Repo, "swap")
@@ -154,40 +132,6 @@ func (n *node) outage() {
 
 func (n *node) waitForStalls(count int) {
 	require.Eventually(n, func() bool { return strings.Count(n.log(), "waits for the store") >= count }, patience, poll)
-}
-
-func TestOutageStallsReadsUntilItEnds(t *testing.T) {
-	n := newNode(t)
-	v := n.boot()
-	n.outage()
-
-	doomed := n.reader(v.Disks[0])
-	n.waitForStalls(1)
-	require.NoError(t, doomed.Process.Kill())
-	require.ErrorContains(t, doomed.Wait(), "killed", "a killed VMM does not wait for the store")
-
-	result := make(chan []byte)
-	go func() {
-		data, _ := os.ReadFile(v.Disks[0])
-		result <- data
-	}()
-	n.waitForStalls(2)
-	// What needs no store goes on meanwhile.
-	n.requireFile(v.Memory, v.want.memory)
-	v.want.state = []byte("state")
-	require.NoError(t, v.tryCapture("c", Seal{}))
-
-	n.outage()
-	require.True(t, bytes.Equal(v.want.disk, <-result))
-}
-
-func TestOutageGivesEIOAtTheDeadline(t *testing.T) {
-	n := newNode(t, func(cfg *Config) { cfg.ReadDeadline = 300 * time.Millisecond })
-	v := n.boot()
-	n.outage()
-	_, err := os.ReadFile(v.Disks[0])
-	require.ErrorIs(t, err, syscall.EIO)
-	require.Contains(t, n.log(), "read deadline")
 }
 
 func TestStagingFull(t *testing.T) {
@@ -203,21 +147,6 @@ func TestStagingFull(t *testing.T) {
 	require.NoError(t, n.Drop(n.ctx, "first"))
 	require.NoError(t, v.tryCapture("second", Seal{}))
 	n.requireSource(Source{Capture: "second"}, v.want)
-}
-
-func TestFullDisk(t *testing.T) {
-	dir := t.TempDir()
-	if err := unix.Mount("tmpfs", dir, "tmpfs", 0, "size=512k"); err != nil {
-		t.Skip("SKIPPED: cannot mount a small tmpfs: ", err)
-	}
-	t.Cleanup(func() { require.NoError(t, unix.Unmount(dir, unix.MNT_DETACH)) })
-	n := newNode(t, func(cfg *Config) { cfg.StagingDir = dir })
-	v := n.boot()
-	_, err := n.Begin(n.ctx, v.name, "c")
-	require.ErrorIs(t, err, ErrFull)
-	require.NoError(t, v.change(1, 0))
-	require.ErrorIs(t, writeAt(v.Disks[0], v.want.disk, 0), syscall.ENOSPC)
-	n.requireFile(v.Disks[0], v.want.disk)
 }
 
 func TestBadCalls(t *testing.T) {

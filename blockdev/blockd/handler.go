@@ -31,8 +31,11 @@ func newHandler(s *server, self settings, exiting <-chan struct{}) http.Handler 
 		"begin": func(ctx context.Context, in *request) (any, error) {
 			return s.begin(ctx, in.Run, in.Capture, in.Seal.DisksOnly)
 		},
-		"seal": func(_ context.Context, in *request) (any, error) {
-			return nil, s.seal(in.Run, in.Capture, in.Seal, unpackExtents(in.Extents))
+		"serve-plain": func(_ context.Context, in *request) (any, error) {
+			return s.servePlain(in.Run, in.Path)
+		},
+		"seal": func(ctx context.Context, in *request) (any, error) {
+			return nil, s.seal(ctx, in.Run, in.Capture, in.Seal, unpackExtents(in.Extents))
 		},
 		"commit": func(ctx context.Context, in *request) (any, error) {
 			return s.area.Commit(ctx, in.Capture)

@@ -84,24 +84,13 @@ func newNode(t testing.TB, tune ...func(*Config)) *node {
 	n := &node{TB: t, ctx: context.Background(), repo: repotest.New(t)}
 	n.cfg = Config{
 		Repo: n.repo.String(), RunDir: home + "/run", StagingDir: home + "/staging",
-		CacheDir: home + "/cache", CacheBytes: 512 << 20,
+		CacheDir: home + "/cache", CacheBytes: 512 << 20, Disks: FUSE,
 	}
 	for _, f := range tune {
 		f(&n.cfg)
 	}
 	n.fresh = content{disk: random(-1, diskSize), memory: make([]byte, memorySize)}
-	w := n.repo.NewWriter(n.ctx, repo.WriterOptions{})
-	defer w.Close()
-	layer := w.NewLayer()
-	require.NoError(t, layer.Write(0, n.fresh.disk))
-	digest, err := layer.Finish()
-	require.NoError(t, err)
-	n.image.Manifest, err = w.Commit(&repo.Manifest{
-		Image:   &repo.Image{User: "user"},
-		Volumes: []repo.Volume{{Name: repo.RootVolume, Size: diskSize, Layers: []repo.Digest{digest}}},
-	})
-	require.NoError(t, err)
-
+	n.image = n.addImage(diskSize)
 	n.start()
 	t.Cleanup(func() {
 		err := n.Shutdown(n.ctx)
@@ -113,6 +102,22 @@ func newNode(t testing.TB, tune ...func(*Config)) *node {
 		require.NoError(t, err)
 	})
 	return n
+}
+
+// addImage stores a disk that has the fresh content, and zeros after it.
+func (n *node) addImage(size int64) Source {
+	w := n.repo.NewWriter(n.ctx, repo.WriterOptions{})
+	defer w.Close()
+	layer := w.NewLayer()
+	require.NoError(n, layer.Write(0, n.fresh.disk))
+	digest, err := layer.Finish()
+	require.NoError(n, err)
+	digest, err = w.Commit(&repo.Manifest{
+		Image:   &repo.Image{User: "user"},
+		Volumes: []repo.Volume{{Name: repo.RootVolume, Size: size, Layers: []repo.Digest{digest}}},
+	})
+	require.NoError(n, err)
+	return Source{Manifest: digest}
 }
 
 func (n *node) start() {

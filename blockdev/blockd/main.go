@@ -11,13 +11,19 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
+
+	"aenv/blockdev/internal/ublk"
 )
 
 // Main runs a block server until ctx ends or a client shuts it down. args are
 // the arguments that Start appended to its command. The process must do nothing
 // else, and exit when Main returns.
 func Main(ctx context.Context, args []string) error {
+	if slices.Equal(args, []string{holderArg}) {
+		return ublk.Hold()
+	}
 	var s settings
 	if len(args) != 1 || json.Unmarshal([]byte(args[0]), &s) != nil {
 		return errors.New("the block server is started by a node, not by hand")
@@ -30,8 +36,7 @@ func Main(ctx context.Context, args []string) error {
 		return fmt.Errorf("is another block server running? %w", err)
 	}
 	defer lock.Close()
-	// Every VM on the node dies with this process. A container may refuse.
-	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-1000"), 0)
+	shield()
 
 	srv, err := openServer(ctx, s.Config)
 	if err != nil {
@@ -41,7 +46,7 @@ func Main(ctx context.Context, args []string) error {
 	if err != nil {
 		return errors.Join(err, srv.close())
 	}
-	slog.Info("block server started", "pid", os.Getpid(), "captures", len(srv.area.Captures()))
+	slog.Info("block server started", "pid", os.Getpid(), "disks", srv.frontend.name(), "captures", len(srv.area.Captures()))
 	err = serve(ctx, srv, s, listener)
 	slog.Info("block server stopped", "error", err)
 	return errors.Join(err, os.Remove(filepath.Join(s.Config.RunDir, socketName)))

@@ -11,7 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"aenv/blockdev/internal/fusefs"
 	"aenv/blockdev/internal/lsmt"
 	"aenv/blockdev/internal/stack"
 	"aenv/repo"
@@ -44,7 +43,7 @@ type run struct {
 	memoryBytes int64
 	disks       []*stack.Stack
 	readers     []*stack.Ahead // one for each disk
-	files       []*fusefs.File
+	served      []*disk
 }
 
 func (s *server) open(ctx context.Context, name string, from Source, memoryBytes int64) (opened, error) {
@@ -55,6 +54,8 @@ func (s *server) open(ctx context.Context, name string, from Source, memoryBytes
 	defer r.mu.Unlock()
 	ctx, stop := r.bound(ctx)
 	defer stop()
+	memoryOnly := from.MemoryOnly
+	from.MemoryOnly = false // the source is the same
 	if r.source, err = s.acquire(ctx, from, memoryBytes); err != nil {
 		s.removeRun(name, r)
 		return opened{}, err
@@ -78,13 +79,26 @@ func (s *server) open(ctx context.Context, name string, from Source, memoryBytes
 	if r.source.state != nil {
 		files.State = r.source.state.Path()
 	}
-	for i, disk := range r.disks {
-		reader := stack.NewAhead(disk, s.cache, 0, r.source.warmer.missed)
-		r.readers = append(r.readers, reader)
-		f := s.mount.Add(fmt.Sprintf("%s.disk%d", name, i), r.source.recording.watch(disk.Name(), noted{reader, &r.diskFailures}), fusefs.Writable)
-		r.files, files.Disks = append(r.files, f), append(files.Disks, f.Path())
+	if !memoryOnly {
+		if files.Disks, err = s.serveDisks(name, r); err != nil {
+			return opened{}, errors.Join(err, s.dismantle(name, r))
+		}
 	}
 	return opened{Files: files, Fresh: !r.source.announced.Swap(true)}, nil
+}
+
+func (s *server) serveDisks(name string, r *run) (paths []string, err error) {
+	quota, recording := stack.NewQuota(s.diskQuota, r.lineage, r.disks), r.source.recording
+	for i, volume := range r.disks {
+		reader, d := stack.NewAhead(volume, s.cache, 0, r.source.warmer.missed), new(disk)
+		r.readers = append(r.readers, reader)
+		device := recording.watch(volume.Name(), noted{bounded{reader, quota, d}, &r.diskFailures})
+		if err := s.frontend.serve(d, fmt.Sprintf("%s.disk%d", name, i), device, recording != nil); err != nil {
+			return nil, err
+		}
+		r.served, paths = append(r.served, d), append(paths, d.served.Path())
+	}
+	return paths, nil
 }
 
 // bound returns a context that also ends when the run is to close.
@@ -152,10 +166,16 @@ func (s *server) closeRun(name string) error {
 	if r.source == nil {
 		return nil
 	}
-	var err error
-	for i, disk := range r.readers {
-		r.files[i].Remove()
-		err = errors.Join(err, disk.Close())
+	return s.dismantle(name, r)
+}
+
+// dismantle takes a locked run's disks away before their layers.
+func (s *server) dismantle(name string, r *run) (err error) {
+	for _, d := range r.served {
+		d.served.Remove()
+	}
+	for _, reader := range r.readers {
+		err = errors.Join(err, reader.Close())
 	}
 	err = errors.Join(err, r.lineage.Close())
 	s.release(r.source)
@@ -183,12 +203,20 @@ func (s *server) begin(ctx context.Context, name, capture string, disksOnly bool
 	return Target{State: filepath.Join(dir, stateName), Memory: filepath.Join(dir, memoryName)}, nil
 }
 
-func (s *server) seal(name, capture string, seal Seal, memory []lsmt.Extent) error {
+func (s *server) seal(ctx context.Context, name, capture string, seal Seal, memory []lsmt.Extent) error {
 	r, err := s.lockRun(name)
 	if err != nil {
 		return err
 	}
 	defer r.mu.Unlock()
+	ctx, stop := r.bound(ctx)
+	defer stop()
+	for _, d := range r.served {
+		if err := d.flush(ctx); err != nil {
+			return err
+		}
+		defer d.sealed(r.ctx)
+	}
 	about := staging.Seal{Machine: seal.Machine, Annotations: seal.Annotations, Shared: seal.Shared, DisksOnly: seal.DisksOnly}
 	err = stack.Seal(r.lineage, r.disks, capture, about, func(dir string) ([]staging.Delta, error) {
 		if seal.DisksOnly {

@@ -33,6 +33,9 @@ type server struct {
 	area   *staging.Area
 	mount  *fusefs.Mount
 
+	frontend  *frontend
+	diskQuota int64
+
 	recordDir    string
 	readDeadline time.Duration
 	busy         atomic.Uint64 // how often activity found a fetch in progress
@@ -51,7 +54,7 @@ type server struct {
 }
 
 func openServer(ctx context.Context, cfg Config) (*server, error) {
-	s := &server{readDeadline: cfg.ReadDeadline, closed: make(chan struct{}), runs: map[string]*run{}, sources: map[sourceKey]*source{}}
+	s := &server{readDeadline: cfg.ReadDeadline, diskQuota: cfg.DiskQuota, closed: make(chan struct{}), runs: map[string]*run{}, sources: map[sourceKey]*source{}}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	if err := s.openParts(ctx, cfg); err != nil {
 		return nil, errors.Join(err, s.close())
@@ -62,7 +65,8 @@ func openServer(ctx context.Context, cfg Config) (*server, error) {
 func (s *server) openParts(ctx context.Context, cfg Config) (err error) {
 	// The mount comes first, so that a dead one is cleared whatever else fails.
 	// Its deadline leaves time for the attempt that follows the longest outage.
-	if s.mount, err = fusefs.New(filepath.Join(cfg.RunDir, mountName), cfg.ReadDeadline+cfg.ReadDeadline/10); err != nil {
+	deadline := cfg.ReadDeadline + cfg.ReadDeadline/10
+	if s.mount, err = fusefs.New(filepath.Join(cfg.RunDir, mountName), deadline); err != nil {
 		return err
 	}
 	s.closers = append(s.closers, s.mount.Close)
@@ -70,6 +74,10 @@ func (s *server) openParts(ctx context.Context, cfg Config) (err error) {
 	if err := clearRecordings(s.recordDir); err != nil {
 		return err
 	}
+	if s.frontend, err = openFrontend(cfg, s.mount, deadline); err != nil {
+		return err
+	}
+	s.closers = append(s.closers, s.frontend.close)
 	if s.repo, err = location.Open(ctx, cfg.Repo); err != nil {
 		return err
 	}
@@ -123,7 +131,7 @@ func (s *server) activity() uint64 {
 	if s.cache.Stats().Fetching > 0 {
 		s.busy.Add(1)
 	}
-	return s.mount.Reads() + s.busy.Load()
+	return s.frontend.reads() + s.busy.Load()
 }
 
 // shutdown returns once the server has closed.
@@ -170,7 +178,8 @@ func (s *server) status() (Status, error) {
 	bytes, err := s.area.Bytes()
 	stats := s.cache.Stats()
 	status := Status{
-		PID: os.Getpid(), Runs: s.runNames(), Begun: s.area.Begun(), Captures: s.area.Captures(), StagingBytes: bytes, Reads: s.mount.Reads(),
+		PID: os.Getpid(), Runs: s.runNames(), Begun: s.area.Begun(), Captures: s.area.Captures(), StagingBytes: bytes,
+		Disks: s.frontend.name(), Reads: s.frontend.reads(),
 		Cache: CacheStatus{
 			MemoryHits: stats.MemoryHits, DiskHits: stats.DiskHits, Misses: stats.Misses, Prefetched: stats.Prefetched,
 			Damaged: stats.Damaged, FailedFills: stats.FailedFills, Evicted: stats.Evicted,

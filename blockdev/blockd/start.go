@@ -1,6 +1,7 @@
 package blockd
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -84,8 +85,11 @@ func (cfg *Config) normalize() error {
 	if cfg.Repo == "" || cfg.RunDir == "" || cfg.StagingDir == "" || cfg.CacheDir == "" {
 		return errors.New("the repository and the run, staging and cache directories must all be set")
 	}
-	if cfg.CacheBytes < 0 || cfg.StagingBytes < 0 || cfg.ReadDeadline < 0 {
+	if cfg.CacheBytes < 0 || cfg.StagingBytes < 0 || cfg.DiskQuota < 0 || cfg.ReadDeadline < 0 {
 		return errors.New("a size or the read deadline is negative")
+	}
+	if cfg.Disks = cmp.Or(cfg.Disks, Auto); !slices.Contains([]string{Auto, FUSE, Ublk}, cfg.Disks) {
+		return fmt.Errorf("disks must be %q, %q or %q, not %q", Auto, FUSE, Ublk, cfg.Disks)
 	}
 	if cfg.ReadDeadline == 0 {
 		cfg.ReadDeadline = 10 * time.Minute

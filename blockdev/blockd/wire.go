@@ -18,6 +18,7 @@ const (
 	startLockName = "start.lock"  // orders starts and shutdowns
 	logName       = "blockd.log"
 	mountName     = "mnt"
+	disksName     = "disks"     // links to ublk devices
 	recordName    = "recording" // holds a mount for each run that is being recorded
 )
 
@@ -31,6 +32,7 @@ type settings struct {
 type request struct {
 	Run         string `json:",omitempty"`
 	Capture     string `json:",omitempty"`
+	Path        string `json:",omitempty"`
 	Source      Source `json:",omitzero"`
 	MemoryBytes int64  `json:",omitempty"`
 	Seal        Seal   `json:",omitzero"`

@@ -20,7 +20,7 @@ export AENV_TEST_PYTHON=$PYTHON AENV_TEST_NODE_MODULES=$NODE_MODULES
 all=./... format=pkgname flags=(-count=1 -timeout=20m -run="${RUN:-}" "${@:2}") runner=()
 if [[ $1 == firecracker ]]; then
   need_firecracker
-  all="./runtime ./runtime/firecracker ./runtime/detect ./test/e2e" format=testname
+  all="./blockdev/blockd ./runtime ./runtime/firecracker ./runtime/detect ./test/e2e" format=testname
 fi
 read -ra packages <<<"${PKG:-$all}"
 

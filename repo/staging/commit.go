@@ -117,6 +117,31 @@ func (a *Area) settle(tops []*Layer) {
 	})
 }
 
+// UploadDisks commits the staged files of the lineage's disks, without a manifest.
+// It may overlap any other call, and goes on when ctx ends.
+func (l *Lineage) UploadDisks(ctx context.Context) error {
+	a, result := l.area, make(chan error, 1)
+	a.mu.Lock()
+	if err := a.ctx.Err(); err != nil {
+		a.mu.Unlock()
+		return fmt.Errorf("staging is closed: %w", err)
+	}
+	tops := retain(disks(l.tops))
+	a.workers.Go(func() {
+		result <- a.store(a.ctx, tops)
+		a.mu.Lock()
+		defer a.unlock()
+		a.release(tops...)
+	})
+	a.mu.Unlock()
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
 // boundDepth makes room for one more staged file on each volume.
 func (l *Lineage) boundDepth(ctx context.Context) error {
 	a := l.area

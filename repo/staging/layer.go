@@ -114,6 +114,14 @@ func (l *Layer) View(files []File) ([]File, *repo.Volume) {
 	return files, &f.volume
 }
 
+// StagedBytes is the room that the files of View take.
+func (l *Layer) StagedBytes() (n int64) {
+	for f := l.form.Load(); f.file != nil; f = f.below.form.Load() {
+		n += f.file.bytes
+	}
+	return n
+}
+
 // chain returns the staged layers from l down, and the committed one below them.
 // It needs Area.mu.
 func (l *Layer) chain() (staged []*Layer, base *Layer) {

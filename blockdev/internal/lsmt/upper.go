@@ -7,12 +7,16 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 )
 
 // A group is the bitmap of the written sectors in 2 MiB of a volume.
 type group [groupSectors / 64]uint64
 
 const groupSectors = 4096
+
+// Block is the unit in which an upper takes room.
+const Block = 4096
 
 // Upper is a writable layer. It is a sparse file in which each sector has a
 // fixed place, one header beyond its place in the volume, so rewriting takes no
@@ -24,6 +28,7 @@ type Upper struct {
 
 	mu      sync.RWMutex
 	written map[int64]*group
+	bytes   atomic.Int64 // of the blocks with a written sector
 }
 
 // Create makes an empty upper for a volume of the given size.
@@ -52,6 +57,7 @@ func (u *Upper) Write(p []byte, off int64) error {
 	}
 	u.mu.Lock()
 	defer u.mu.Unlock()
+	u.bytes.Add(u.growth(off, length))
 	for sector, end := off/Sector, (off+length)/Sector; sector < end; {
 		g := u.written[sector/groupSectors]
 		if g == nil {
@@ -63,6 +69,34 @@ func (u *Upper) Write(p []byte, off int64) error {
 		sector += n
 	}
 	return nil
+}
+
+// Bytes is the room that the written sectors take. A nil Upper is an empty one.
+func (u *Upper) Bytes() int64 {
+	if u == nil {
+		return 0
+	}
+	return u.bytes.Load()
+}
+
+// Growth is what writing a range would add to Bytes. A nil Upper is an empty one.
+func (u *Upper) Growth(off, length int64) int64 {
+	if u == nil {
+		return roundUp(off%Block+length, Block)
+	}
+	u.mu.RLock()
+	defer u.mu.RUnlock()
+	return u.growth(off, length)
+}
+
+func (u *Upper) growth(off, length int64) (n int64) {
+	for block := off - off%Block; block < off+length; block += Block {
+		sector := block / Sector // a block's sectors are one byte of the bitmap
+		if g := u.written[sector/groupSectors]; g == nil || uint8(g[sector%groupSectors/64]>>(sector%64)) == 0 {
+			n += Block
+		}
+	}
+	return n
 }
 
 // seek returns the first sector in [sector, end) that is written, or that is

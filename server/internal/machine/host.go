@@ -129,6 +129,7 @@ func (h *Host) Warm(ctx context.Context, source blockd.Source) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, h.Timeout)
 	defer cancel()
+	source.MemoryOnly = true
 	run := "warm." + rand.Text()[:12]
 	files, err := h.Blocks.Open(ctx, run, source, 0)
 	if err != nil {

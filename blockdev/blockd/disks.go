@@ -1,0 +1,131 @@
+package blockd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"aenv/blockdev/internal/fusefs"
+	"aenv/blockdev/internal/stack"
+	"aenv/blockdev/internal/ublk"
+)
+
+// holderArg in place of the settings makes Main the holder of ublk devices.
+const holderArg = "hold-disks"
+
+// frontend serves disks through ublk if it has that, and otherwise on the mount.
+type frontend struct {
+	mount    *fusefs.Mount
+	ublk     *ublk.Server // may be nil
+	required bool         // no disk may fall back on the mount
+}
+
+func openFrontend(cfg Config, mount *fusefs.Mount, deadline time.Duration) (*frontend, error) {
+	f := &frontend{mount: mount, required: cfg.Disks == Ublk}
+	dir := filepath.Join(cfg.RunDir, disksName)
+	if cfg.Disks == FUSE {
+		return f, ublk.Clear(dir)
+	}
+	holder := slices.Concat([]string{"/proc/self/exe"}, os.Args[1:len(os.Args)-1], []string{holderArg})
+	var err error
+	if f.ublk, err = ublk.Open(ublk.Config{Dir: dir, Deadline: deadline, Holder: holder}); err != nil {
+		if f.required {
+			return nil, fmt.Errorf("disks cannot be served through ublk: %w", err)
+		}
+		slog.Info("disks are not served through ublk", "reason", err)
+	}
+	return f, nil
+}
+
+func (f *frontend) name() string {
+	if f.ublk == nil {
+		return FUSE
+	}
+	return Ublk
+}
+
+// reads counts the kernel's requests, for memory too.
+func (f *frontend) reads() uint64 {
+	if f.ublk == nil {
+		return f.mount.Reads()
+	}
+	return f.mount.Reads() + f.ublk.Reads()
+}
+
+func (f *frontend) close() error {
+	if f.ublk == nil {
+		return nil
+	}
+	return f.ublk.Close()
+}
+
+// disk is a device as other processes reach it.
+type disk struct {
+	served interface {
+		Path() string
+		Remove()
+	}
+	// cached is set if writes complete in the host's page cache.
+	cached atomic.Pointer[ublk.Disk]
+}
+
+// serve fills d in. With exact, the kernel reads nothing ahead.
+func (f *frontend) serve(d *disk, label string, device fusefs.Device, exact bool) error {
+	if f.ublk != nil && !exact {
+		cached, err := f.ublk.Add(label, device)
+		if err == nil {
+			d.served = cached
+			d.cached.Store(cached)
+		}
+		if err == nil || f.required {
+			return err
+		}
+		slog.Warn("a disk is served through FUSE", "disk", label, "reason", err)
+	}
+	d.served = f.mount.Add(label, device, fusefs.Writable)
+	return nil
+}
+
+// flush returns once every completed write is in the device.
+func (d *disk) flush(ctx context.Context) error {
+	if cached := d.cached.Load(); cached != nil {
+		return cached.Flush(ctx)
+	}
+	return nil
+}
+
+// sealed lets the writes in again that the quota had shut out.
+func (d *disk) sealed(ctx context.Context) {
+	if cached := d.cached.Load(); cached != nil {
+		if err := cached.Unprotect(ctx); err != nil {
+			slog.Warn("a disk stays read-only", "error", err)
+		}
+	}
+}
+
+// bounded is a disk's content under its run's quota.
+type bounded struct {
+	*stack.Ahead
+	quota *stack.Quota
+	disk  *disk
+}
+
+// WriteAt must not refuse what has completed in the page cache. It takes that, and
+// has the kernel refuse what follows.
+func (b bounded) WriteAt(ctx context.Context, p []byte, off int64) error {
+	err := b.quota.Admit(ctx, b.Stack, off, int64(len(p)))
+	if cached := b.disk.cached.Load(); cached != nil && errors.Is(err, syscall.EDQUOT) {
+		err = cached.Protect(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	return b.Stack.WriteAt(ctx, p, off)
+}

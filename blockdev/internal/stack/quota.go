@@ -1,0 +1,61 @@
+package stack
+
+import (
+	"context"
+	"fmt"
+	"syscall"
+	"time"
+
+	"aenv/blockdev/internal/lsmt"
+	"aenv/repo/staging"
+)
+
+// Quota bounds what the disks of one lineage hold in staging: their uppers and the
+// staged files below them. Concurrent writes can exceed it by their own size.
+type Quota struct {
+	limit   int64
+	lineage *staging.Lineage
+	disks   []*Stack
+}
+
+// NewQuota bounds disks that have not been written yet. A limit of zero stands for
+// their size, which the uppers alone never exceed.
+func NewQuota(limit int64, lineage *staging.Lineage, disks []*Stack) *Quota {
+	q := &Quota{limit, lineage, disks}
+	if limit == 0 {
+		for _, s := range disks {
+			q.limit += (s.size + lsmt.Block - 1) / lsmt.Block * lsmt.Block
+		}
+	}
+	return q
+}
+
+// Admit returns once there is room for a write to one of the disks. It makes room
+// by uploading the staged files, and waits out a failing store until ctx ends. If
+// the uppers alone leave none, it gives an EDQUOT. Rewriting needs no room.
+func (q *Quota) Admit(ctx context.Context, s *Stack, off, length int64) error {
+	for {
+		var uppers, staged int64
+		for _, disk := range q.disks {
+			t := disk.top.Load()
+			uppers, staged = uppers+t.upper.Bytes(), staged+t.layer.StagedBytes()
+		}
+		// In this order, a block that is written meanwhile is not counted twice.
+		growth := s.top.Load().upper.Growth(off, length)
+		switch {
+		case growth == 0 || uppers+growth+staged <= q.limit:
+			return nil
+		case staged == 0:
+			return fmt.Errorf("%w: the limit is %d bytes", syscall.EDQUOT, q.limit)
+		case ctx.Err() != nil:
+			return ctx.Err()
+		}
+		if err := q.lineage.UploadDisks(ctx); err != nil {
+			select {
+			case <-ctx.Done():
+				return fmt.Errorf("%w: earlier captures fill the disk quota: %w", context.Cause(ctx), err)
+			case <-time.After(slowestRetry):
+			}
+		}
+	}
+}
