@@ -1,6 +1,6 @@
 # Every target sets up what it needs on Debian 12 or 13 and Ubuntu 22.04 or 24.04.
 
-.PHONY: help build run demo test test-kvm test-compat bench bench-kvm bench-storage bench-cold lint
+.PHONY: help build run demo test test-kvm test-compat bench bench-kvm bench-storage bench-cold bench-disk lint
 .NOTPARALLEL:
 
 # In a pattern, $ is an anchor and no variable.
@@ -38,6 +38,9 @@ bench-kvm: ## the same on Firecracker: on KVM, or else in the emulated lab
 
 bench-cold: ## measure a start from S3 with an empty cache beside a warm one (root or sudo)
 	@deploy/make/bench-cold.sh $(ARGS)
+
+bench-disk: ## measure cached disk reads beside a plain file on the same frontend (root or sudo)
+	@deploy/make/bench-disk.sh $(ARGS)
 
 bench-storage: ## measure the repository beside restic and its other baselines
 	@deploy/make/bench-storage.sh $(ARGS)

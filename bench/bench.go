@@ -19,7 +19,7 @@ func Command() *cobra.Command {
 		SilenceUsage: true, SilenceErrors: true,
 	}
 	asJSON := root.PersistentFlags().Bool("json", false, "print the results as JSON")
-	root.AddCommand(sandboxCommand(asJSON), storageCommand(asJSON), coldCommand(asJSON))
+	root.AddCommand(sandboxCommand(asJSON), storageCommand(asJSON), coldCommand(asJSON), diskCommand(asJSON))
 	return root
 }
 
