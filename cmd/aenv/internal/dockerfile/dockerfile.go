@@ -62,6 +62,9 @@ func Convert(text string, o Options) (Plan, error) {
 		if located, ok := errors.AsType[*parser.LocationError](err); ok && len(located.Locations) > 0 && len(located.Locations[0]) > 0 {
 			line = max(located.Locations[0][0].Start.Line, 1)
 		}
+		if strings.Contains(err.Error(), "unterminated heredoc") {
+			err = fmt.Errorf("%w: its closing word must stand alone on a line, with no space before or after it", err)
+		}
 		return Plan{}, fmt.Errorf("%s:%d: %w", o.Name, line, err)
 	}
 	c := &converter{Options: o, vars: newVariables(parsed.EscapeToken, o.Arch), usedArgs: map[string]bool{}, shell: []string{"/bin/sh", "-c"}}

@@ -158,6 +158,7 @@ func TestRefusals(t *testing.T) {
 		"FROM x\nRUNN a":                       "2: unknown instruction: RUNN (did you mean RUN?)",
 		"FROM x\nRUN":                          "2: RUN needs a command",
 		"FROM x\nRUN <<EOF\na":                 "2: unterminated heredoc",
+		"FROM x\nRUN <<EOF\na\nEOF \n":         "no space before or after it",
 		"FROM x\nRUN --mount=type=secret a":    "2: RUN --mount=type=secret is not supported",
 		"FROM x\nRUN --network=none a":         "2: RUN --network=none is not supported",
 		"FROM x\nONBUILD RUN a":                "2: ONBUILD is not supported",
