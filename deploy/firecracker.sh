@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the pinned official Firecracker release as DIR/firecracker.
+# Installs the pinned official Firecracker release as DIR/firecracker and DIR/jailer.
 # A failed download installs nothing and is no error, since QEMU can stand in;
 # a wrong checksum is one. AENV_FIRECRACKER_URL names a mirror of the releases.
 # Usage: firecracker.sh DIR
@@ -30,9 +30,12 @@ want=$(awk '{ print $1; exit }' "$work/$archive.sha256.txt")
 got=$(sha256sum <"$work/$archive" | cut -d' ' -f1)
 [[ $got == "$want" ]] || die "$url/$archive has the checksum $got, not the published '$want'; nothing was installed"
 
-tar -xzOf "$work/$archive" "release-$release/firecracker-$release" >"$work/firecracker" ||
-  die "$url/$archive holds no Firecracker; nothing was installed"
-chmod 755 "$work/firecracker"
-sync "$work/firecracker"
+for name in firecracker jailer; do
+  tar -xzOf "$work/$archive" "release-$release/$name-$release" >"$work/$name" ||
+    die "$url/$archive holds no $name; nothing was installed"
+  chmod 755 "$work/$name"
+  sync "$work/$name"
+done
+mv -fT "$work/jailer" "$dir/jailer"
 mv -fT "$work/firecracker" "$dir/firecracker"
-say "installed Firecracker $version as $dir/firecracker"
+say "installed Firecracker $version and its jailer in $dir"

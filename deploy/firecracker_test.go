@@ -40,7 +40,9 @@ func pack(t *testing.T, files fstest.MapFS) []byte {
 
 // publish lays out a release whose archive holds the program under a name.
 func publish(t *testing.T, name string) fstest.MapFS {
-	packed := pack(t, fstest.MapFS{name: {Data: []byte(program)}, name + ".debug": {Data: []byte("symbols")}})
+	packed := pack(t, fstest.MapFS{
+		name: {Data: []byte(program)}, name + ".debug": {Data: []byte("symbols")}, "release-" + release + "/jailer-" + release: {},
+	})
 	return fstest.MapFS{
 		archive:  {Data: packed},
 		checksum: {Data: fmt.Appendf(nil, "%x  %s\n", sha256.Sum256(packed), filepath.Base(archive))},
@@ -75,7 +77,7 @@ func TestFirecrackerIsInstalledOnce(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "new bin")
 	output, status, names := download(t, publish(t, member), dir)
 	require.Zero(t, status, output)
-	require.Equal(t, []string{"firecracker"}, names)
+	require.Equal(t, []string{"firecracker", "jailer"}, names)
 	printed, err := exec.Command(filepath.Join(dir, "firecracker")).Output()
 	require.NoError(t, err)
 	require.Equal(t, "Firecracker\n", string(printed))
@@ -92,7 +94,7 @@ func TestFirecrackerBadReleaseIsFatal(t *testing.T) {
 	for want, files := range map[string]fstest.MapFS{
 		"has the checksum":     flipped,
 		"not the published ''": unsummed,
-		"holds no Firecracker": publish(t, "other"),
+		"holds no firecracker": publish(t, "other"),
 	} {
 		output, status, names := download(t, files, t.TempDir())
 		require.Equal(t, 1, status, output)

@@ -38,6 +38,10 @@ func TestConformance(t *testing.T) {
 	t.Run("Clones", s.clones)
 	t.Run("StaleConnection", s.staleConnection)
 	t.Run("Attach", s.attach)
+	t.Run("Spare", s.spare)
+	t.Run("Confinement", s.confinement)
+	t.Run("OutOfMemory", s.outOfMemory)
+	t.Run("FreedMemory", s.freedMemory)
 	t.Run("Death", s.death)
 	t.Run("BadState", s.badState)
 	t.Run("BadSpec", s.badSpec)
@@ -172,9 +176,11 @@ func (m *machine) requireMemory(want image) {
 	require.NoError(m.t, err)
 	var address int64
 	for line := range strings.Lines(string(maps)) {
-		if strings.HasSuffix(line, m.spec.Memory+"\n") {
-			_, err = fmt.Sscanf(line, "%x", &address)
+		if strings.HasSuffix(line, " /memory\n") {
+			var end, offset int64
+			_, err = fmt.Sscanf(line, "%x-%x rw-p %x", &address, &end, &offset)
 			require.NoError(m.t, err)
+			address -= offset
 		}
 	}
 	ram, err := os.Open(fmt.Sprintf("/proc/%d/mem", m.PID()))
@@ -189,7 +195,11 @@ func (m *machine) requireMemory(want image) {
 		require.NoError(m.t, err)
 		_, err = file.ReadAt(b, i*mib)
 		require.NoError(m.t, err)
-		require.True(m.t, bytes.Equal(a, b), "the captures differ from RAM in MiB %d", i)
+		for at := int64(0); at < mib; at += page {
+			if !bytes.Equal(a[at:at+page], b[at:at+page]) {
+				require.True(m.t, m.dropped(address+i*mib+at, a[at:at+page], i*mib+at), "the captures differ from RAM at %#x", i*mib+at)
+			}
+		}
 	}
 }
 

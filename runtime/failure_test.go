@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -109,10 +110,13 @@ func fillFIFO(t *testing.T, path string) {
 	require.ErrorIs(t, err, unix.EAGAIN)
 }
 
-func (m *machine) crash() {
+func (m *machine) crash() { m.dieOf("echo c >/proc/sysrq-trigger") }
+
+// dieOf runs a script that is to end the VMM.
+func (m *machine) dieOf(script string) {
 	ctx, cancel := m.alive()
 	defer cancel()
-	_, err := m.client.Run(ctx, guest.Command{Script: "echo c >/proc/sysrq-trigger"})
+	_, err := m.client.Run(ctx, guest.Command{Script: script})
 	require.Error(m.t, err)
 	<-ctx.Done()
 	require.NoError(m.t, m.ctx.Err(), "the VMM outlived its guest")
@@ -155,7 +159,7 @@ func (s *suite) badState(t *testing.T) {
 	for name, content := range map[string][]byte{"empty": nil, "garbage": []byte(rand.Text()), "cut short": good[:len(good)/2]} {
 		t.Run(name, func(t *testing.T) {
 			state := filepath.Join(t.TempDir(), "state")
-			require.NoError(t, os.WriteFile(state, content, 0o600))
+			require.NoError(t, errors.Join(os.WriteFile(state, content, 0o600), os.Chmod(state, 0o644)))
 			m := newMachine(t, s.template)
 			_, err := s.Restore(m.ctx, m.spec, state)
 			require.Error(t, err)
@@ -194,11 +198,11 @@ func (s *suite) badSpec(t *testing.T) {
 }
 
 func requireNoProcess(t *testing.T, dir string) {
-	links, err := filepath.Glob("/proc/[0-9]*/cwd")
+	links, err := filepath.Glob("/proc/[0-9]*/fd/2")
 	require.NoError(t, err)
 	for _, link := range links {
-		cwd, _ := os.Readlink(link)
-		require.NotEqual(t, dir, cwd, link)
+		console, _ := os.Readlink(link)
+		require.NotEqual(t, dir, filepath.Dir(console), link)
 	}
 }
 

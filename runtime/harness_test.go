@@ -158,6 +158,7 @@ func (m *machine) capture(how runtime.Capture) layer {
 	var err error
 	l.extents, err = m.Capture(m.ctx, l.Capture)
 	require.NoError(m.t, err)
+	require.NoError(m.t, os.Chmod(l.State, 0o644))
 	var end int64
 	for _, e := range l.extents {
 		if e.Offset < end || e.Length <= 0 || e.Offset%page != 0 || e.Length%page != 0 {
@@ -194,7 +195,7 @@ func (m *machine) pause() image {
 func sparseFile(t testing.TB, size int64) string {
 	path := filepath.Join(t.TempDir(), "file, sparse")
 	require.NoError(t, os.WriteFile(path, nil, 0o600))
-	require.NoError(t, os.Truncate(path, size))
+	require.NoError(t, errors.Join(os.Truncate(path, size), os.Chmod(path, 0o666)))
 	return path
 }
 

@@ -8,11 +8,16 @@ import (
 	"context"
 	"errors"
 
+	"aenv/runtime/internal/vmm"
 	"aenv/runtime/network"
 )
 
 // ErrIncompatible marks a capture that this host's VMM or CPU cannot restore.
 var ErrIncompatible = errors.New("incompatible snapshot")
+
+// ErrOutOfMemory marks the end of a VMM that went over its limit of memory, or
+// that the kernel chose when the host had none left.
+var ErrOutOfMemory = vmm.ErrOutOfMemory
 
 // Runtime starts VMs of one kind. Its methods may run concurrently. A context
 // bounds only the call: the VM outlives it, and outlives the calling process.
@@ -26,10 +31,22 @@ type Runtime interface {
 	Boot(ctx context.Context, spec Spec, kernel Kernel) (VM, error)
 	// Restore continues a captured VM from the device state in the given file.
 	Restore(ctx context.Context, spec Spec, state string) (VM, error)
+	// Prepare starts a VMM ahead of need, in what will be a Spec's Dir and Net.
+	Prepare(ctx context.Context, dir string, net *network.Namespace) (Spare, error)
 	// Attach takes over the live VM that another process started in dir.
 	// It returns an fs.ErrNotExist if there is none. The VM may be frozen, and
 	// a failure leaves it as it is.
 	Attach(ctx context.Context, dir string) (VM, error)
+}
+
+// Spare is a VMM that has no VM yet. It is used once.
+type Spare interface {
+	// Restore is Runtime.Restore. The directory may have been renamed to spec.Dir.
+	Restore(ctx context.Context, spec Spec, state string) (VM, error)
+	// Stop kills the VMM and returns once it is gone.
+	Stop() error
+	// Done is closed when the VMM has exited.
+	Done() <-chan struct{}
 }
 
 // Identity is what has to fit between a capture and the host that restores it.
@@ -42,9 +59,10 @@ type Identity struct {
 }
 
 // Spec is the hardware of one VM. A restore needs the sizes and the number of
-// disks that were captured.
+// disks that were captured. A confined VMM has a user of its own, so regular files
+// must be open to all: keep them in a private directory.
 type Spec struct {
-	// Dir is an empty directory for sockets and logs, which the caller removes.
+	// Dir is an empty directory for sockets and logs. The caller removes it, after Reap.
 	Dir       string
 	CPUs      int
 	MemoryMiB int
@@ -92,7 +110,7 @@ type VM interface {
 type Capture struct {
 	State string
 	// Memory receives the pages changed since the last capture of this VM, or
-	// since its start.
+	// since its start. Pages that the guest has freed may be left out.
 	Memory string
 	// Cumulative asks for at least every page changed since the VM's start. It
 	// is required once an earlier capture has failed or been thrown away.

@@ -21,6 +21,10 @@ type Options struct {
 	Runtime string
 	// Firecracker and QEMU are binaries. An empty one is looked for on PATH.
 	Firecracker, QEMU string
+	// Jailer is as in firecracker.Config.
+	Jailer string
+	// Unconfined runs VMMs as root, without a jail or limits.
+	Unconfined bool
 	// Kernel is what guests will boot.
 	Kernel runtime.Kernel
 	// Dir is scratch space, and remembers answers until the host reboots or
@@ -87,7 +91,7 @@ func (o Options) chooseQEMU(ctx context.Context, because string) (runtime.Runtim
 }
 
 func (o Options) emulate(ctx context.Context, cause error) (runtime.Runtime, string, error) {
-	rt, err := qemu.New(ctx, qemu.Config{Binary: o.QEMU})
+	rt, err := qemu.New(ctx, qemu.Config{Binary: o.QEMU, Unconfined: o.Unconfined})
 	if err != nil {
 		return nil, "", fmt.Errorf("no runtime works: %w; %w", cause, err)
 	}
@@ -95,7 +99,7 @@ func (o Options) emulate(ctx context.Context, cause error) (runtime.Runtime, str
 }
 
 func (o Options) tryFirecracker(ctx context.Context) (runtime.Runtime, error) {
-	rt, err := firecracker.New(ctx, firecracker.Config{Binary: o.Firecracker})
+	rt, err := firecracker.New(ctx, firecracker.Config{Binary: o.Firecracker, Jailer: o.Jailer, Unconfined: o.Unconfined})
 	if err != nil {
 		return nil, err
 	}
@@ -103,7 +107,7 @@ func (o Options) tryFirecracker(ctx context.Context) (runtime.Runtime, error) {
 }
 
 func (o Options) tryQEMU(ctx context.Context) (runtime.Runtime, error) {
-	rt, err := qemu.New(ctx, qemu.Config{Binary: o.QEMU, KVM: true})
+	rt, err := qemu.New(ctx, qemu.Config{Binary: o.QEMU, KVM: true, Unconfined: o.Unconfined})
 	if err != nil {
 		return nil, err
 	}

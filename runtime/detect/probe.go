@@ -90,7 +90,7 @@ func scratchSpec(dir string) (spec runtime.Spec, err error) {
 		return spec, err
 	}
 	for _, path := range []string{spec.Memory, spec.Disks[0]} {
-		if err := errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, probeMiB<<20)); err != nil {
+		if err := errors.Join(os.WriteFile(path, nil, 0o600), os.Chmod(path, 0o666), os.Truncate(path, probeMiB<<20)); err != nil {
 			return spec, err
 		}
 	}

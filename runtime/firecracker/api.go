@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/url"
+	"strings"
 
 	"github.com/firecracker-microvm/firecracker-go-sdk/client"
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
@@ -25,6 +27,7 @@ import (
 type api struct {
 	process *vmm.Process
 	ops     operations.ClientIface
+	plain   *http.Client // for what the SDK's models lack
 }
 
 func newAPI(process *vmm.Process) *api {
@@ -40,7 +43,7 @@ func newAPI(process *vmm.Process) *api {
 			return conn, nil
 		},
 	}
-	return &api{process, client.New(transport, nil).Operations}
+	return &api{process, client.New(transport, nil).Operations, &http.Client{Transport: transport.Transport}}
 }
 
 // explain names the request that failed, and the process's exit if that is the cause.
@@ -102,7 +105,29 @@ func (a *api) addDevices(ctx context.Context, disks int) error {
 		HostDevName: new(network.Tap),
 		GuestMac:    addr.GuestMAC,
 	}))
-	return a.explain(ctx, "add network", err)
+	if err != nil {
+		return a.explain(ctx, "add network", err)
+	}
+	return a.explain(ctx, "add balloon", a.addBalloon(ctx))
+}
+
+// addBalloon adds one that never inflates, through which the guest reports its free pages.
+func (a *api) addBalloon(ctx context.Context) error {
+	const balloon = `{"amount_mib": 0, "deflate_on_oom": false, "free_page_reporting": true}`
+	req, err := http.NewRequestWithContext(ctx, http.MethodPut, "http://localhost/balloon", strings.NewReader(balloon))
+	if err != nil {
+		return err
+	}
+	resp, err := a.plain.Do(req)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusNoContent {
+		refusal, _ := io.ReadAll(io.LimitReader(resp.Body, 1<<10))
+		return fmt.Errorf("%s: %s", resp.Status, refusal)
+	}
+	return nil
 }
 
 func (a *api) load(ctx context.Context) error {
@@ -121,22 +146,38 @@ func (a *api) setState(ctx context.Context, state string) error {
 	return a.explain(ctx, "set state "+state, err)
 }
 
-func (a *api) checkFrozen(ctx context.Context) error {
+func (a *api) state(ctx context.Context) (string, error) {
 	info, err := a.ops.DescribeInstance(operations.NewDescribeInstanceParamsWithContext(ctx))
-	if err != nil {
-		return a.explain(ctx, "get state", err)
+	if err != nil || info.Payload.State == nil {
+		return "", a.explain(ctx, "get state", err)
 	}
-	if state := info.Payload.State; state == nil || *state != models.InstanceInfoStatePaused {
+	return *info.Payload.State, nil
+}
+
+func (a *api) checkFrozen(ctx context.Context) error {
+	state, err := a.state(ctx)
+	if err == nil && state != models.InstanceInfoStatePaused {
 		return plugin.ErrRunning
 	}
-	return nil
+	return err
 }
 
 func (a *api) snapshot(ctx context.Context, kind string, to runtime.Capture) error {
-	_, err := a.ops.CreateSnapshot(operations.NewCreateSnapshotParamsWithContext(ctx).WithBody(&models.SnapshotCreateParams{
-		SnapshotType: kind,
-		SnapshotPath: &to.State,
-		MemFilePath:  &to.Memory,
-	}))
-	return a.explain(ctx, "create snapshot", err)
+	state, back, err := a.process.Lend(to.State, 0)
+	if err != nil {
+		return a.process.Explain(ctx, err)
+	}
+	defer back()
+	// A file of another size would be truncated first, which makes ext4 write it out.
+	memory, back, err := a.process.Lend(to.Memory, a.process.MemoryBytes)
+	if err != nil {
+		return a.process.Explain(ctx, err)
+	}
+	defer back()
+	return a.process.Writing(func() error {
+		_, err := a.ops.CreateSnapshot(operations.NewCreateSnapshotParamsWithContext(ctx).WithBody(&models.SnapshotCreateParams{
+			SnapshotType: kind, SnapshotPath: &state, MemFilePath: &memory,
+		}))
+		return a.explain(ctx, "create snapshot", err)
+	})
 }

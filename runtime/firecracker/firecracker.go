@@ -22,10 +22,15 @@ var minVersion = plugin.Version{1, 15, 0}
 type Config struct {
 	// Binary defaults to firecracker on PATH.
 	Binary string
+	// Jailer is its jailer; see FindJailer.
+	Jailer string
+	// Unconfined runs it as root, without a jail or limits.
+	Unconfined bool
 }
 
 type firecracker struct {
 	binary   string
+	jail     *vmm.Jail
 	identity runtime.Identity
 	holes    holeProbe
 }
@@ -51,10 +56,16 @@ func New(ctx context.Context, config Config) (runtime.Runtime, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &firecracker{binary: binary, identity: runtime.Identity{
+	var jail *vmm.Jail
+	if !config.Unconfined {
+		if jail, err = newJail(ctx, config, binary); err != nil {
+			return nil, err
+		}
+	}
+	return &firecracker{binary: binary, jail: jail, identity: runtime.Identity{
 		Runtime: name,
 		Version: version.String(),
-		Model:   fmt.Sprintf("snapshot/%s kvm serial virtio-blk virtio-net", format),
+		Model:   fmt.Sprintf("snapshot/%s kvm serial virtio-blk virtio-net virtio-balloon", format),
 		CPU:     cpu,
 	}}, nil
 }
@@ -72,42 +83,6 @@ func (f *firecracker) CanRestore(captured runtime.Identity) error {
 		return plugin.Mismatch("the CPU", captured.CPU, here.CPU)
 	}
 	return nil
-}
-
-func (f *firecracker) Boot(ctx context.Context, spec runtime.Spec, kernel runtime.Kernel) (runtime.VM, error) {
-	if err := plugin.PrepareBoot(spec, kernel); err != nil {
-		return nil, err
-	}
-	return f.start(spec, false, func(a *api) error { return a.boot(ctx, spec, kernel) })
-}
-
-func (f *firecracker) Restore(ctx context.Context, spec runtime.Spec, state string) (runtime.VM, error) {
-	if err := plugin.PrepareRestore(spec, state); err != nil {
-		return nil, err
-	}
-	return f.start(spec, true, func(a *api) error { return a.load(ctx) })
-}
-
-func (f *firecracker) start(spec runtime.Spec, restored bool, launch func(*api) error) (runtime.VM, error) {
-	process, err := vmm.Start(vmm.Command{
-		Info: vmm.Info{Runtime: name, MemoryBytes: plugin.MemoryBytes(spec), Restored: restored},
-		Dir:  spec.Dir,
-		Net:  spec.Net,
-		Path: f.binary,
-		Args: []string{"--api-sock", socketName},
-	})
-	if err != nil {
-		return nil, err
-	}
-	v := &vm{Process: process, api: newAPI(process), holes: &f.holes}
-	if err = launch(v.api); err == nil {
-		err = spec.Net.Activate()
-	}
-	if err != nil {
-		_ = process.Stop()
-		return nil, err
-	}
-	return v, nil
 }
 
 func (f *firecracker) Attach(_ context.Context, dir string) (runtime.VM, error) {

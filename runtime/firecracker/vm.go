@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	goruntime "runtime"
 
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
 
@@ -12,6 +13,9 @@ import (
 	"aenv/runtime/internal/plugin"
 	"aenv/runtime/internal/vmm"
 )
+
+// breaks are where the gaps for devices cut a guest's memory into regions.
+var breaks = map[string][]int64{"amd64": {3 << 30, 255 << 30}, "arm64": {254 << 30}}
 
 type vm struct {
 	*vmm.Process
@@ -80,7 +84,7 @@ func (v *vm) captureWritten(ctx context.Context, to runtime.Capture) ([]runtime.
 		return nil, err
 	}
 	to.Last = true // No later capture uses this tracker.
-	return pages.NewTracker(v.PID(), v.MemoryBytes).Capture(ctx, to)
+	return pages.NewTracker(v.PID(), pages.Memory{File: v.Mapped(plugin.Memory), Size: v.MemoryBytes, Breaks: breaks[goruntime.GOARCH]}).Capture(ctx, to)
 }
 
 func (v *vm) captureAll(ctx context.Context, to runtime.Capture) ([]runtime.Extent, error) {

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -64,10 +65,24 @@ func (n *Namespace) Close() error {
 // Do runs f on a thread inside the namespace. The sockets and processes that f
 // creates belong to the namespace; the goroutines that it starts do not.
 func (n *Namespace) Do(f func() error) error {
-	return visit(n.enter, f)
+	return visit(n.Enter, f)
 }
 
-func (n *Namespace) enter() error {
+// firstUser begins a range of IDs that neither distributions nor systemd hand out.
+const firstUser = 0x7000_0000
+
+// User returns an ID for the user and group of the VMM inside. No other live
+// namespace on the host has it, since the kernel numbers them all.
+func (n *Namespace) User() (int, error) {
+	info, err := n.file.Stat()
+	if err != nil {
+		return 0, err
+	}
+	return firstUser | int(info.Sys().(*syscall.Stat_t).Ino&0x0fff_ffff), nil
+}
+
+// Enter moves the calling thread inside, which must be locked and never unlocked.
+func (n *Namespace) Enter() error {
 	raw, err := n.file.SyscallConn()
 	if err != nil {
 		return err

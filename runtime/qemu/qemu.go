@@ -6,10 +6,9 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"os"
+	"path/filepath"
+	"slices"
 	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"aenv/runtime"
 	"aenv/runtime/internal/plugin"
@@ -34,12 +33,15 @@ type Config struct {
 	Binary string
 	// KVM selects hardware virtualization instead of software emulation.
 	KVM bool
+	// Unconfined runs it as root, without a jail or limits.
+	Unconfined bool
 }
 
 type qemu struct {
 	binary   string
 	version  plugin.Version
 	kvm      bool
+	jail     *vmm.Jail
 	tscKHz   int // of the host, in emulation
 	identity runtime.Identity
 }
@@ -56,6 +58,11 @@ func New(ctx context.Context, config Config) (runtime.Runtime, error) {
 	}
 	if q.version.Before(minVersion) {
 		return nil, fmt.Errorf("%s is QEMU %s, and %s or later is needed", q.binary, q.version, minVersion)
+	}
+	if !config.Unconfined {
+		// Its firmware, and perhaps its libraries, lie beside its directory.
+		prefix := filepath.Dir(filepath.Dir(q.binary))
+		q.jail = &vmm.Jail{Shows: slices.Concat(vmm.Libraries, []string{prefix + "/share", prefix + "/lib"})}
 	}
 	q.identity = runtime.Identity{Runtime: name, Version: q.version.String(), Model: q.model()}
 	if q.kvm {
@@ -98,65 +105,6 @@ func (q *qemu) fitsCPU(captured string) bool {
 	var mhz float64
 	_, err := fmt.Sscanf(rate, "%f MHz", &mhz)
 	return sameModel && err == nil && math.Abs(mhz*1000/float64(q.tscKHz)-1) <= 0.01
-}
-
-func (q *qemu) Boot(ctx context.Context, spec runtime.Spec, kernel runtime.Kernel) (runtime.VM, error) {
-	if err := plugin.PrepareBoot(spec, kernel); err != nil {
-		return nil, err
-	}
-	c := vmm.Command{Args: []string{"-kernel", plugin.Kernel, "-append", q.kernelArgs()}}
-	if kernel.Initrd != "" {
-		c.Args = append(c.Args, "-initrd", plugin.Initrd)
-	}
-	return q.start(ctx, spec, c)
-}
-
-func (q *qemu) Restore(ctx context.Context, spec runtime.Spec, state string) (runtime.VM, error) {
-	if err := plugin.PrepareRestore(spec, state); err != nil {
-		return nil, err
-	}
-	c := vmm.Command{Info: vmm.Info{Restored: true}, Args: []string{"-incoming", "file:" + plugin.State}}
-	if q.version.Before(fileVersion) {
-		// os.Open would poll the file, which holds up the whole program while a
-		// FUSE server does not answer.
-		fd, err := unix.Open(state, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-		if err != nil {
-			return nil, &os.PathError{Op: "open", Path: state, Err: err}
-		}
-		file := os.NewFile(uintptr(fd), state)
-		defer file.Close()
-		c.Args, c.Files = []string{"-incoming", "fd:4"}, []*os.File{file}
-	}
-	return q.start(ctx, spec, c)
-}
-
-// start completes c, whose files count from descriptor 4, and returns when the guest runs.
-func (q *qemu) start(ctx context.Context, spec runtime.Spec, c vmm.Command) (runtime.VM, error) {
-	socket, err := vmm.Listen(spec.Dir, socketName)
-	if err != nil {
-		return nil, err
-	}
-	c.Runtime, c.MemoryBytes = name, plugin.MemoryBytes(spec)
-	c.Dir, c.Net, c.Path, c.IgnoresSIGPIPE = spec.Dir, spec.Net, q.binary, true
-	c.Args = append(q.machineArgs(spec), c.Args...)
-	c.Files = append([]*os.File{socket}, c.Files...)
-	process, err := vmm.Start(c)
-	socket.Close()
-	if err != nil {
-		return nil, err
-	}
-	v, err := q.connect(ctx, process)
-	if err == nil {
-		err = v.awaitRunning(ctx)
-	}
-	if err == nil {
-		err = spec.Net.Activate()
-	}
-	if err != nil {
-		_ = process.Stop()
-		return nil, err
-	}
-	return v, nil
 }
 
 func (q *qemu) Attach(ctx context.Context, dir string) (runtime.VM, error) {

@@ -3,7 +3,6 @@ package qemu
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"os"
 	"slices"
 )
@@ -16,26 +15,27 @@ const (
 	machineSection = "\x07\x00\x00\x00\x07microvm"
 )
 
-// completeState makes saved device state a stream that -incoming accepts, by
+const (
+	// savedName is where QEMU saves device state, in its working directory.
+	savedName = "saved"
+	maxState  = 15 << 20
+)
+
+// writeState stores saved device state as a stream that -incoming accepts, by
 // adding the section that it lacks. Telling QEMU to do without that section
 // instead makes 8.2 abort in a Dump.
-func completeState(path string) error {
-	saved, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
+func writeState(path string, saved []byte) error {
 	devices, ok := bytes.CutPrefix(saved, []byte(streamHeader))
 	if !ok || len(devices) == 0 {
-		return fmt.Errorf("qemu saved no device state in %s", path)
+		return errors.New("qemu saved no device state")
 	}
-	if devices[0] == machineSection[0] {
-		return nil
+	if devices[0] != machineSection[0] {
+		saved = slices.Concat([]byte(streamHeader+machineSection), devices)
 	}
-	// Without truncation, which would make ext4 write the file out on closing.
-	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
-	_, err = file.Write(slices.Concat([]byte(streamHeader+machineSection), devices))
+	_, err = file.Write(saved)
 	return errors.Join(err, file.Close())
 }

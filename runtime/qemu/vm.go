@@ -20,7 +20,7 @@ type vm struct {
 }
 
 func (q *qemu) connect(ctx context.Context, process *vmm.Process) (*vm, error) {
-	conn, err := process.Dial(ctx, socketName)
+	conn, err := process.DialInherited(ctx, socketName)
 	if err != nil {
 		return nil, err
 	}
@@ -28,7 +28,7 @@ func (q *qemu) connect(ctx context.Context, process *vmm.Process) (*vm, error) {
 		Process: process,
 		version: q.version,
 		monitor: newMonitor(conn, process.Done()),
-		memory:  pages.NewTracker(process.PID(), process.MemoryBytes),
+		memory:  pages.NewTracker(process.PID(), pages.Memory{File: process.Mapped(plugin.Memory), Size: process.MemoryBytes}),
 	}, nil
 }
 
@@ -96,10 +96,14 @@ func (v *vm) Capture(ctx context.Context, to runtime.Capture) ([]runtime.Extent,
 		return nil, err
 	}
 	// Despite its name this needs no Xen. It saves everything but RAM.
-	if err := v.run(ctx, "xen-save-devices-state", args{"filename": to.State, "live": false}); err != nil {
+	if err := v.run(ctx, "xen-save-devices-state", args{"filename": savedName, "live": false}); err != nil {
 		return nil, err
 	}
-	if err := completeState(to.State); err != nil {
+	saved, err := v.Take(savedName, maxState)
+	if err == nil {
+		err = writeState(to.State, saved)
+	}
+	if err != nil {
 		return nil, err
 	}
 	return v.memory.Capture(ctx, to)
@@ -109,25 +113,27 @@ func (v *vm) Dump(ctx context.Context, dir string) error {
 	if err := v.checkFrozen(ctx); err != nil {
 		return err
 	}
-	file, err := os.OpenFile(filepath.Join(dir, "migration"), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	path := filepath.Join(dir, "migration")
+	lent, back, err := v.Lend(path, 0)
 	if err != nil {
 		return err
 	}
-	defer file.Close()
+	defer back()
 	steps := []request{
 		{Execute: "migrate-set-capabilities", Arguments: args{"capabilities": []args{{"capability": "events", "state": true}}}},
 		{Execute: "migrate-set-parameters", Arguments: args{"max-bandwidth": int64(1) << 40}},
 	}
 	if v.version.Before(fileVersion) {
+		file, err := os.OpenFile(path, os.O_WRONLY, 0)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
 		steps = append(steps,
 			request{Execute: "getfd", Arguments: args{"fdname": "dump"}, file: file},
 			request{Execute: "migrate", Arguments: args{"uri": "fd:dump"}})
 	} else {
-		path, err := filepath.Abs(file.Name())
-		if err != nil {
-			return err
-		}
-		steps = append(steps, request{Execute: "migrate", Arguments: args{"uri": "file:" + path}})
+		steps = append(steps, request{Execute: "migrate", Arguments: args{"uri": "file:" + lent}})
 	}
 	for _, step := range steps {
 		if err := v.call(ctx, step, nil); err != nil {

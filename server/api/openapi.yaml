@@ -707,7 +707,7 @@ components:
       properties:
         image: {type: string, description: "A reference to an image in a registry."}
         diskSizeMB: {$ref: "#/components/schemas/DiskSizeMB"}
-        attachedDrives: {type: array, items: {$ref: "#/components/schemas/Drive"}, maxItems: 6}
+        attachedDrives: {type: array, items: {$ref: "#/components/schemas/Drive"}, maxItems: 5}
         timeout: {type: integer, default: 300, description: "How long it runs."}
         metadata: {$ref: "#/components/schemas/Pairs"}
         envVars: {$ref: "#/components/schemas/Pairs"}

@@ -182,10 +182,10 @@ func (n *node) processes() map[string]string {
 	found := map[string]string{}
 	dirs, _ := filepath.Glob("/proc/[0-9]*")
 	for _, dir := range dirs {
-		cwd, _ := os.Readlink(dir + "/cwd")
+		console, _ := os.Readlink(dir + "/fd/2")
 		command, _ := os.ReadFile(dir + "/cmdline")
-		if strings.HasPrefix(cwd, n.options.Home) || bytes.Contains(command, []byte(n.options.Home)) {
-			found[filepath.Base(dir)] = cwd + " " + strings.ReplaceAll(string(command), "\x00", " ")
+		if strings.HasPrefix(console, n.options.Home) || bytes.Contains(command, []byte(n.options.Home)) {
+			found[filepath.Base(dir)] = console + " " + strings.ReplaceAll(string(command), "\x00", " ")
 		}
 	}
 	return found

@@ -83,11 +83,11 @@ func (g *flatGuest) cacheAnew() error {
 
 func runtimeFor(ctx context.Context, m repo.Machine) (runtime.Runtime, error) {
 	if m.Runtime == "firecracker" {
-		return firecracker.New(ctx, firecracker.Config{Binary: os.Getenv("AENV_FIRECRACKER")})
+		return firecracker.New(ctx, firecracker.Config{Binary: os.Getenv("AENV_FIRECRACKER"), Unconfined: true})
 	}
-	rt, err := qemu.New(ctx, qemu.Config{})
+	rt, err := qemu.New(ctx, qemu.Config{Unconfined: true})
 	if err == nil && rt.Identity().Model != m.Model {
-		return qemu.New(ctx, qemu.Config{KVM: true})
+		return qemu.New(ctx, qemu.Config{KVM: true, Unconfined: true})
 	}
 	return rt, err
 }

@@ -24,17 +24,17 @@ const (
 
 // Tracker captures the memory of one VMM. Its calls must not overlap.
 type Tracker struct {
-	pid  int
-	size int64
-	seed maphash.Seed
+	pid    int
+	memory Memory
+	seed   maphash.Seed
 	// hashes has each page's content at the last capture, or 0 for a page that
 	// was in none. It is nil if that is unknown.
 	hashes []uint64
 }
 
-// NewTracker follows a process that maps a memory file of the given size.
-func NewTracker(pid int, size int64) *Tracker {
-	return &Tracker{pid: pid, size: size, seed: maphash.MakeSeed()}
+// NewTracker follows a process that maps a guest's memory.
+func NewTracker(pid int, memory Memory) *Tracker {
+	return &Tracker{pid: pid, memory: memory, seed: maphash.MakeSeed()}
 }
 
 // Capture packs a frozen guest's changed pages into the new file to.Memory.
@@ -46,9 +46,9 @@ func (t *Tracker) Capture(ctx context.Context, to runtime.Capture) ([]runtime.Ex
 		hashes = nil
 	}
 	if hashes == nil && !to.Last {
-		hashes = make([]uint64, t.size/pageSize)
+		hashes = make([]uint64, t.memory.Size/pageSize)
 	}
-	mappings, err := findMemory(t.pid, t.size)
+	mappings, err := findMemory(t.pid, t.memory)
 	if err != nil {
 		return nil, err
 	}

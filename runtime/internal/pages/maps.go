@@ -7,6 +7,7 @@ package pages
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 )
 
@@ -21,41 +22,43 @@ func (s span) slice(from, length int64) span {
 	return span{s.address + uint64(from), s.offset + from, length}
 }
 
-// findMemory returns, by offset, the private and writable mappings that
-// together cover one file of the given size.
-func findMemory(pid int, size int64) ([]span, error) {
+// Memory describes how a VMM maps its guest's memory.
+type Memory struct {
+	File string // as the process's maps name it
+	Size int64
+	// Breaks are the offsets, in order, at which a new region may begin.
+	Breaks []int64
+}
+
+// findMemory returns the regions. It goes by any part of each that is still a private
+// mapping of the file, since a balloon may have mapped zeros over the rest.
+func findMemory(pid int, m Memory) ([]span, error) {
+	file, size := m.File, m.Size
 	maps, err := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid))
 	if err != nil {
 		return nil, err
 	}
-	files := map[string]map[int64]span{}
+	var pieces []span
 	for line := range strings.Lines(string(maps)) {
-		if !strings.Contains(line, " rw-p ") {
-			continue
-		}
 		var s span
-		var end, inode uint64
-		var device string
-		if _, err := fmt.Sscanf(line, "%x-%x rw-p %x %s %d", &s.address, &end, &s.offset, &device, &inode); err != nil || inode == 0 {
+		var end uint64
+		if strings.HasSuffix(line, " "+file+"\n") || strings.HasSuffix(line, " "+file+" (deleted)\n") {
+			if _, err := fmt.Sscanf(line, "%x-%x rw-p %x", &s.address, &end, &s.offset); err == nil {
+				pieces = append(pieces, s)
+			}
+		}
+	}
+	var regions []span
+	for _, start := range slices.Backward(append([]int64{0}, m.Breaks...)) {
+		if start >= size {
 			continue
 		}
-		s.length = int64(end - s.address)
-		file := fmt.Sprint(device, " ", inode)
-		if files[file] == nil {
-			files[file] = map[int64]span{}
+		i := slices.IndexFunc(pieces, func(s span) bool { return s.offset >= start && s.offset < size })
+		if i < 0 {
+			return nil, fmt.Errorf("process %d maps no memory file at offset %d", pid, start)
 		}
-		files[file][s.offset] = s
+		regions = slices.Insert(regions, 0, pieces[i].slice(start-pieces[i].offset, size-start))
+		size = start
 	}
-	for _, byOffset := range files {
-		var spans []span
-		var covered int64
-		for s, ok := byOffset[0]; ok; s, ok = byOffset[covered] {
-			spans = append(spans, s)
-			covered += s.length
-		}
-		if covered == size {
-			return spans, nil
-		}
-	}
-	return nil, fmt.Errorf("process %d maps no memory file of %d bytes", pid, size)
+	return regions, nil
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"unsafe"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -19,6 +20,7 @@ import (
 type mapped struct {
 	pieces [2][]byte
 	base   []byte
+	memory Memory
 }
 
 func newMapped(t *testing.T, pages int64) *mapped {
@@ -29,6 +31,7 @@ func newMapped(t *testing.T, pages int64) *mapped {
 	require.NoError(t, err)
 	defer file.Close()
 	half := len(m.base) / 2
+	m.memory = Memory{File: path, Size: int64(len(m.base)), Breaks: []int64{int64(half), 1 << 40}}
 	for i := range m.pieces {
 		m.pieces[i], err = unix.Mmap(int(file.Fd()), int64(i*half), half, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE)
 		require.NoError(t, err)
@@ -66,7 +69,7 @@ func capture(t *testing.T, tracker *Tracker, how runtime.Capture, image []byte) 
 func TestCapturesHoldExactlyWhatChanged(t *testing.T) {
 	const pages = 3000
 	m := newMapped(t, pages)
-	tracker := NewTracker(os.Getpid(), pages*pageSize)
+	tracker := NewTracker(os.Getpid(), m.memory)
 	random := rand.New(rand.NewPCG(1, 2))
 	image, ever := bytes.Clone(m.base), map[int64]bool{}
 	for round := range 8 {
@@ -89,7 +92,7 @@ func TestCapturesHoldExactlyWhatChanged(t *testing.T) {
 
 func TestFailedCaptureLosesNothing(t *testing.T) {
 	m := newMapped(t, 62)
-	tracker := NewTracker(os.Getpid(), 62*pageSize)
+	tracker := NewTracker(os.Getpid(), m.memory)
 	m.page(3)[0]++
 	capture(t, tracker, runtime.Capture{}, m.base)
 	m.page(40)[0]++
@@ -99,15 +102,32 @@ func TestFailedCaptureLosesNothing(t *testing.T) {
 	require.ErrorIs(t, err, context.Canceled)
 	require.Equal(t, map[int64]bool{3: true, 40: true}, capture(t, tracker, runtime.Capture{}, m.base))
 
-	_, err = NewTracker(os.Getpid(), 12345*pageSize).Capture(t.Context(), runtime.Capture{})
+	_, err = NewTracker(os.Getpid(), Memory{File: "/other", Size: pageSize}).Capture(t.Context(), runtime.Capture{})
 	require.ErrorContains(t, err, "maps no memory file")
+}
+
+// Firecracker's balloon maps zeros over freed pages, which the guest may then use again.
+func TestPagesOverTheFile(t *testing.T) {
+	m := newMapped(t, 40)
+	for _, index := range []int64{0, 1, 7, 19, 20, 39} {
+		_, err := unix.MmapPtr(-1, 0, unsafe.Pointer(&m.page(index)[0]), uintptr(pageSize), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_FIXED|unix.MAP_ANON|unix.MAP_PRIVATE)
+		require.NoError(t, err)
+	}
+	want := map[int64]bool{0: true, 5: true, 19: true, 20: true, 39: true}
+	for index := range want {
+		m.page(index)[9] = byte(index + 1)
+	}
+	require.Equal(t, want, capture(t, NewTracker(os.Getpid(), m.memory), runtime.Capture{}, m.base))
+	for index := range want {
+		require.Equal(t, m.page(index), m.base[index*pageSize:][:pageSize])
+	}
 }
 
 // The pattern has more runs than one PAGEMAP_SCAN returns.
 func TestBothScansAgree(t *testing.T) {
 	const pages = 20000
 	m := newMapped(t, pages)
-	mappings, err := findMemory(os.Getpid(), pages*pageSize)
+	mappings, err := findMemory(os.Getpid(), m.memory)
 	require.NoError(t, err)
 	var want []span
 	for index := int64(0); index < pages/2; index += 2 {

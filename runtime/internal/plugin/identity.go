@@ -42,7 +42,7 @@ func HostCPU() (string, error) {
 	return strings.Join(parts, "-"), lines.Err()
 }
 
-// FindBinary returns the absolute path of a program. An empty binary means
+// FindBinary returns the real path of a program. An empty binary means
 // the given name on PATH.
 func FindBinary(binary, name string) (string, error) {
 	if binary == "" {
@@ -52,7 +52,10 @@ func FindBinary(binary, name string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return filepath.Abs(path)
+	if path, err = filepath.Abs(path); err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(path)
 }
 
 // Version is a major, a minor and a patch number.

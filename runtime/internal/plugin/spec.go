@@ -2,6 +2,7 @@
 package plugin
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -9,6 +10,8 @@ import (
 	"path/filepath"
 
 	"aenv/runtime"
+	"aenv/runtime/internal/vmm"
+	"aenv/runtime/network"
 )
 
 // The limits of a Spec.
@@ -19,7 +22,7 @@ const (
 	MaxMemoryMiB = 1 << 20
 )
 
-// Names in a VM's directory. A VMM sees its files only under these, so a
+// Names in a VMM's working directory. It sees its files only under these, so a
 // capture restores in any directory.
 const (
 	Memory = "memory"
@@ -34,67 +37,63 @@ func Disk(index int) string { return fmt.Sprintf("disk%d", index) }
 // MemoryBytes is the size of the guest's RAM.
 func MemoryBytes(spec runtime.Spec) int64 { return int64(spec.MemoryMiB) << 20 }
 
-// PrepareBoot checks the arguments of Boot and links the files into spec.Dir.
-func PrepareBoot(spec runtime.Spec, kernel runtime.Kernel) error {
-	if err := prepare(spec); err != nil {
-		return err
+// BootFiles checks the arguments of Boot, and lists what the VMM has to be given.
+func BootFiles(spec runtime.Spec, kernel runtime.Kernel) ([]vmm.File, error) {
+	if kernel.Initrd == "" {
+		return files(spec, vmm.File{Name: Kernel, Path: kernel.Image})
 	}
-	_, err := link(spec.Dir, Kernel, kernel.Image)
-	if err == nil && kernel.Initrd != "" {
-		_, err = link(spec.Dir, Initrd, kernel.Initrd)
-	}
-	return err
+	return files(spec, vmm.File{Name: Kernel, Path: kernel.Image}, vmm.File{Name: Initrd, Path: kernel.Initrd})
 }
 
-// PrepareRestore checks the arguments of Restore and links the files into spec.Dir.
-func PrepareRestore(spec runtime.Spec, state string) error {
-	if err := prepare(spec); err != nil {
-		return err
-	}
-	_, err := link(spec.Dir, State, state)
-	return err
+// RestoreFiles is BootFiles for Restore.
+func RestoreFiles(spec runtime.Spec, state string) ([]vmm.File, error) {
+	return files(spec, vmm.File{Name: State, Path: state})
 }
 
-func prepare(spec runtime.Spec) error {
+// files returns the memory first.
+func files(spec runtime.Spec, more ...vmm.File) ([]vmm.File, error) {
 	switch {
 	case spec.CPUs < 1 || spec.CPUs > MaxCPUs:
-		return fmt.Errorf("a VM has 1 to %d CPUs, not %d", MaxCPUs, spec.CPUs)
+		return nil, fmt.Errorf("a VM has 1 to %d CPUs, not %d", MaxCPUs, spec.CPUs)
 	case spec.MemoryMiB < MinMemoryMiB || spec.MemoryMiB > MaxMemoryMiB:
-		return fmt.Errorf("a VM has %d to %d MiB of memory, not %d", MinMemoryMiB, MaxMemoryMiB, spec.MemoryMiB)
+		return nil, fmt.Errorf("a VM has %d to %d MiB of memory, not %d", MinMemoryMiB, MaxMemoryMiB, spec.MemoryMiB)
 	case len(spec.Disks) < 1 || len(spec.Disks) > MaxDisks:
-		return fmt.Errorf("a VM has 1 to %d disks, not %d", MaxDisks, len(spec.Disks))
-	case spec.Net == nil:
-		return errors.New("a VM needs a network namespace")
-	case spec.Dir == "":
-		return errors.New("a VM needs a directory")
+		return nil, fmt.Errorf("a VM has 1 to %d disks, not %d", MaxDisks, len(spec.Disks))
 	}
-	memory, err := link(spec.Dir, Memory, spec.Memory)
-	if err != nil {
-		return err
-	}
-	if !memory.Mode().IsRegular() || memory.Size() != MemoryBytes(spec) {
-		return fmt.Errorf("memory %s must be a regular file of %d bytes, but has %d", spec.Memory, MemoryBytes(spec), memory.Size())
-	}
+	all := append([]vmm.File{{Name: Memory, Path: spec.Memory}}, more...)
 	for i, disk := range spec.Disks {
-		if _, err := link(spec.Dir, Disk(i), disk); err != nil {
-			return err
+		all = append(all, vmm.File{Name: Disk(i), Path: disk, Writable: true})
+	}
+	for _, f := range all {
+		info, err := os.Stat(f.Path)
+		if err != nil {
+			return nil, fmt.Errorf("the VM's %s: %w", f.Name, err)
+		}
+		if f.Name == Memory && (!info.Mode().IsRegular() || info.Size() != MemoryBytes(spec)) {
+			return nil, fmt.Errorf("memory %s must be a regular file of %d bytes, but has %d", spec.Memory, MemoryBytes(spec), info.Size())
 		}
 	}
-	return nil
+	return all, nil
 }
 
-func link(dir, name, target string) (fs.FileInfo, error) {
-	info, err := os.Stat(target)
-	if err == nil {
-		target, err = filepath.Abs(target)
-	}
-	if err == nil {
-		err = os.Symlink(target, filepath.Join(dir, name))
-	}
+// Restore restores in a VMM that it starts for the purpose.
+func Restore(ctx context.Context, rt runtime.Runtime, spec runtime.Spec, state string) (runtime.VM, error) {
+	spare, err := rt.Prepare(ctx, spec.Dir, spec.Net)
 	if err != nil {
-		return nil, fmt.Errorf("the VM's %s: %w", name, err)
+		return nil, err
 	}
-	return info, nil
+	return spare.Restore(ctx, spec, state)
+}
+
+// CheckPlace checks where a VMM is to start.
+func CheckPlace(dir string, net *network.Namespace) error {
+	switch {
+	case net == nil:
+		return errors.New("a VM needs a network namespace")
+	case dir == "":
+		return errors.New("a VM needs a directory")
+	}
+	return nil
 }
 
 // PrepareCapture checks that neither file exists, and makes the paths absolute.

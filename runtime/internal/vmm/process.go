@@ -1,11 +1,13 @@
 // Package vmm runs a VMM as a process that outlives its parent.
 //
-// Everything about the process lies in its directory, which is also its
-// working directory:
+// Everything about the process lies in its directory, which may be renamed:
 //
 //	vmm.json      who the process is, for Attach and Reap
+//	cgroup.json   where its cgroup is
 //	console.fifo  its output and the guest's console
 //	console.log   the end of what has come through the FIFO
+//
+// Its working directory is the root of its jail, or without one that directory.
 package vmm
 
 import (
@@ -14,86 +16,37 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"sync/atomic"
-	"syscall"
 	"time"
 
-	"aenv/runtime/network"
+	"aenv/runtime/internal/cgroup"
 )
 
-// Command describes a VMM to start.
-type Command struct {
-	Info
-	Dir  string
-	Net  *network.Namespace
-	Path string // absolute
-	Args []string
-	// Files become the descriptors from 3 up.
-	Files []*os.File
-	// IgnoresSIGPIPE says that the VMM survives writing to a FIFO without a
-	// reader. Any other VMM must survive writing to a full one.
-	IgnoresSIGPIPE bool
-}
+// ErrOutOfMemory marks the exit of a VMM that the kernel killed for lack of memory.
+var ErrOutOfMemory = errors.New("the host killed it for lack of memory")
 
-// Info is what a plug-in has to know again after Attach.
+// Info is what has to be known again after Attach.
 type Info struct {
 	Runtime     string `json:"runtime"`
+	User        int    `json:"user,omitempty"` // zero unless it is jailed
 	MemoryBytes int64  `json:"memory_bytes"`
+	MemoryLimit int64  `json:"memory_limit"`
 	Restored    bool   `json:"restored"`
 }
 
-// Process is a VMM that runs or has run. Its methods may run concurrently.
+// Process is a VMM that runs or has run. After Assign its methods may run concurrently.
 type Process struct {
 	Info
-	pid     int
-	dir     *os.File
-	pidfd   *pidfd
-	console *console
-	stopped atomic.Bool
-	done    chan struct{}
-	err     error // set before done is closed
-}
-
-// Start runs the command in a session of its own.
-func Start(c Command) (_ *Process, err error) {
-	p := &Process{Info: c.Info, done: make(chan struct{})}
-	defer func() {
-		if err != nil {
-			p.release()
-			err = fmt.Errorf("start %s: %w", c.Runtime, err)
-		}
-	}()
-	if p.dir, err = os.Open(c.Dir); err != nil {
-		return nil, err
-	}
-	var output *os.File
-	if p.console, output, err = createConsole(c.Dir, c.IgnoresSIGPIPE); err != nil {
-		return nil, err
-	}
-	defer output.Close()
-
-	cmd := exec.Command(c.Path, c.Args...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = c.Dir, output, output, c.Files
-	cmd.Env = []string{"PATH=" + os.Getenv("PATH")} // The node's secrets are not the VMM's.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	if err := c.Net.Do(cmd.Start); err != nil {
-		return nil, err
-	}
-	p.pid = cmd.Process.Pid
-	if p.pidfd, err = openPidfd(p.pid); err == nil {
-		err = writeRecord(c.Dir, p.pid, c.Info)
-	}
-	if err != nil {
-		_ = cmd.Process.Kill()
-		_ = cmd.Wait()
-		return nil, err
-	}
-	go p.supervise(func() string {
-		_ = cmd.Wait()
-		return " (" + cmd.ProcessState.String() + ")"
-	})
-	return p, nil
+	pid       int
+	started   string
+	dir, root *os.File
+	mounts    atomic.Pointer[os.File] // the jail's namespace
+	group     *cgroup.Group           // may be nil
+	pidfd     *pidfd
+	console   *console
+	stopped   atomic.Bool
+	done      chan struct{}
+	err       error // set before done is closed
 }
 
 // Attach takes over the live VMM of the given runtime in dir. It returns an
@@ -120,15 +73,31 @@ func Attach(dir, runtime string) (_ *Process, err error) {
 	if p.dir, err = os.Open(dir); err != nil {
 		return nil, err
 	}
+	if p.root, err = os.Open(fmt.Sprintf("/proc/%d/cwd", p.pid)); err != nil {
+		return nil, err
+	}
+	if p.group, err = readGroup(dir); err != nil {
+		return nil, err
+	}
 	if p.console, err = openConsole(dir); err != nil {
 		return nil, err
+	}
+	if err := p.Seat(); err != nil {
+		return nil, fmt.Errorf("%w: %w", fs.ErrNotExist, err)
 	}
 	go p.supervise(func() string { return "" }) // Only a parent learns the exit status.
 	return p, nil
 }
 
-// Reap kills the VMM in dir, if there is one, and waits until it is gone.
+// Reap kills the VMM in dir, if there is one, and waits until it and its cgroup are gone.
 func Reap(dir string) error {
+	if err := kill(dir); err != nil {
+		return err
+	}
+	return removeGroup(dir)
+}
+
+func kill(dir string) error {
 	r, err := readRecord(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		r, err = findUnrecorded(dir)
@@ -155,11 +124,18 @@ func (p *Process) supervise(status func() string) {
 	p.pidfd.wait()
 	how := status()
 	last := p.console.finish()
-	if !p.stopped.Load() {
+	switch {
+	case p.stopped.Load():
+	case p.group != nil && p.group.OutOfMemory():
+		p.err = fmt.Errorf("%s exited: %w%s", p.Runtime, ErrOutOfMemory, last)
+	default:
 		p.err = fmt.Errorf("%s exited%s%s", p.Runtime, how, last)
 	}
 	p.release()
 	close(p.done)
+	if p.group != nil {
+		_ = p.group.Remove() // or else Reap does
+	}
 }
 
 func (p *Process) release() {
@@ -171,6 +147,9 @@ func (p *Process) release() {
 	}
 	if p.dir != nil {
 		p.dir.Close()
+	}
+	if p.root != nil {
+		p.root.Close()
 	}
 }
 

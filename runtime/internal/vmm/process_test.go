@@ -21,7 +21,7 @@ func shell(t *testing.T, script string) (*Process, string) {
 	require.NoError(t, err)
 	defer ns.Close()
 	dir := t.TempDir()
-	p, err := Start(Command{Info: Info{Runtime: "sh"}, Dir: dir, Net: ns, Path: "/bin/sh", Args: []string{"-c", script}})
+	p, err := Start(Command{Runtime: "sh", Dir: dir, Net: ns, Path: "/bin/sh", Args: []string{"-c", script}})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, p.Stop()) })
 	return p, dir

@@ -50,17 +50,22 @@ func startTime(pid int) (string, error) {
 	return boot + "/" + fields[19], nil
 }
 
-// writeRecord does not sync: no process outlives a crash of the host.
-func writeRecord(dir string, pid int, info Info) error {
-	started, err := startTime(pid)
+// writeRecord does not sync: no process outlives a crash of the host. A record only
+// grows, so it needs no truncation either, which would make ext4 write it out.
+func (p *Process) writeRecord() error {
+	data, err := json.Marshal(record{p.pid, p.started, p.Info})
 	if err != nil {
 		return err
 	}
-	data, err := json.Marshal(record{pid, started, info})
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(dir, recordName), data, 0o600)
+	return withDescriptor(p.dir, func(dir int) error {
+		fd, err := unix.Openat(dir, recordName, unix.O_WRONLY|unix.O_CREAT|unix.O_CLOEXEC, 0o600)
+		if err != nil {
+			return &fs.PathError{Op: "create", Path: recordName, Err: err}
+		}
+		file := os.NewFile(uintptr(fd), recordName)
+		_, err = file.Write(data)
+		return errors.Join(err, file.Close())
+	})
 }
 
 // readRecord treats a record that was cut short as absent.

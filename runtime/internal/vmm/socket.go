@@ -38,7 +38,19 @@ func Listen(dir, name string) (*os.File, error) {
 	return os.NewFile(uintptr(fd), name), nil
 }
 
-// Dial connects to a socket in the process's directory, waiting for the
+// DialInherited connects to a socket that Listen made.
+func (p *Process) DialInherited(ctx context.Context, name string) (conn *net.UnixConn, err error) {
+	err = withDescriptor(p.dir, func(dir int) error {
+		conn, err = net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: shortPath(uintptr(dir), name)})
+		return err
+	})
+	if err != nil {
+		return nil, p.Explain(ctx, fmt.Errorf("%w: %w", ErrDisconnected, err))
+	}
+	return conn, nil
+}
+
+// Dial connects to a socket in the process's working directory, waiting for the
 // process to listen on it.
 func (p *Process) Dial(ctx context.Context, name string) (*net.UnixConn, error) {
 	for {
@@ -57,15 +69,45 @@ func (p *Process) Dial(ctx context.Context, name string) (*net.UnixConn, error) 
 	}
 }
 
-func (p *Process) dialOnce(name string) (conn *net.UnixConn, err error) {
-	raw, err := p.dir.SyscallConn()
+func (p *Process) dialOnce(name string) (*net.UnixConn, error) {
+	socket, err := p.open(name, unix.O_PATH, unix.S_IFSOCK)
 	if err != nil {
 		return nil, err
 	}
-	if raw.Control(func(dir uintptr) {
-		conn, err = net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: shortPath(dir, name)})
-	}) != nil {
-		return nil, os.ErrClosed
+	defer socket.Close()
+	return net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: fmt.Sprint("/proc/self/fd/", socket.Fd())})
+}
+
+// OpenGate waits until the process reads from its Command.Gate, and returns the
+// other end. The process goes on once that is closed.
+func (p *Process) OpenGate(ctx context.Context, name string) (*os.File, error) {
+	fifo, err := p.open(name, unix.O_PATH, unix.S_IFIFO)
+	if err != nil {
+		return nil, p.Explain(ctx, fmt.Errorf("%w: %w", ErrDisconnected, err))
 	}
-	return conn, err
+	defer fifo.Close()
+	path := fmt.Sprint("/proc/self/fd/", fifo.Fd())
+	var gate *os.File
+	opened := make(chan error, 1)
+	go func() {
+		var err error
+		gate, err = os.OpenFile(path, os.O_WRONLY, 0)
+		opened <- err
+	}()
+	select {
+	case err := <-opened:
+		return gate, err
+	case <-p.done:
+		err = p.exitError()
+	case <-ctx.Done():
+		err = fmt.Errorf("wait for %s to come up: %w", p.Runtime, ctx.Err())
+	}
+	// Any reader ends that wait.
+	if reader, readErr := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0); readErr == nil {
+		defer reader.Close()
+		if <-opened == nil {
+			gate.Close()
+		}
+	}
+	return nil, err
 }

@@ -178,7 +178,7 @@ func (h *Host) Sweep(ctx context.Context, runs, captures []string) error {
 	}
 	for _, run := range status.Runs {
 		if !slices.Contains(runs, run) {
-			err = errors.Join(err, runtime.Reap(h.dir(run)), h.release(ctx, run))
+			err = errors.Join(err, h.release(ctx, run))
 		}
 	}
 	for _, capture := range slices.Concat(status.Begun, status.Captures) {
@@ -189,9 +189,9 @@ func (h *Host) Sweep(ctx context.Context, runs, captures []string) error {
 	return err
 }
 
-// release frees the files of a run whose VMM is gone.
+// release frees the files of a run, and ends its VMM if that is still there.
 func (h *Host) release(ctx context.Context, run string) error {
-	return errors.Join(h.Blocks.CloseRun(ctx, run), os.RemoveAll(h.dir(run)))
+	return errors.Join(runtime.Reap(h.dir(run)), h.Blocks.CloseRun(ctx, run), os.RemoveAll(h.dir(run)))
 }
 
 // Drop removes a capture. What it cannot remove is left to the next Sweep.

@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	maxDrives = 6 // QEMU's microvm has eight devices, with the root disk and the network
+	maxDrives = 5 // QEMU's microvm has eight devices, with the root disk, the network and the balloon
 	minDiskMB = 64
 )
 

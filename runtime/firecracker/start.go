@@ -1,0 +1,86 @@
+package firecracker
+
+import (
+	"context"
+	"errors"
+
+	"aenv/runtime"
+	"aenv/runtime/internal/plugin"
+	"aenv/runtime/internal/vmm"
+	"aenv/runtime/network"
+)
+
+// overhead is the memory that Firecracker may use beside its guest's.
+const overhead = 128 << 20
+
+// spare is a Firecracker whose API answers.
+type spare struct{ *vm }
+
+func (f *firecracker) Boot(ctx context.Context, spec runtime.Spec, kernel runtime.Kernel) (runtime.VM, error) {
+	files, err := plugin.BootFiles(spec, kernel)
+	if err != nil {
+		return nil, err
+	}
+	s, err := f.start(ctx, spec.Dir, spec.Net)
+	if err != nil {
+		return nil, err
+	}
+	return s.run(ctx, spec, files, false, func() error { return s.api.boot(ctx, spec, kernel) })
+}
+
+func (f *firecracker) Restore(ctx context.Context, spec runtime.Spec, state string) (runtime.VM, error) {
+	return plugin.Restore(ctx, f, spec, state)
+}
+
+func (f *firecracker) Prepare(ctx context.Context, dir string, net *network.Namespace) (runtime.Spare, error) {
+	s, err := f.start(ctx, dir, net)
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+func (f *firecracker) start(ctx context.Context, dir string, net *network.Namespace) (*spare, error) {
+	if err := plugin.CheckPlace(dir, net); err != nil {
+		return nil, err
+	}
+	process, err := vmm.Start(vmm.Command{Runtime: name, Dir: dir, Net: net, Path: f.binary, Jail: f.jail, Args: []string{"--api-sock", socketName}})
+	if err != nil {
+		return nil, err
+	}
+	s := &spare{&vm{Process: process, api: newAPI(process), holes: &f.holes}}
+	if _, err = s.api.state(ctx); err == nil {
+		err = process.Explain(ctx, process.Seat())
+	}
+	if err != nil {
+		_ = s.Stop()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *spare) Restore(ctx context.Context, spec runtime.Spec, state string) (runtime.VM, error) {
+	files, err := plugin.RestoreFiles(spec, state)
+	if err != nil {
+		return nil, errors.Join(err, s.Stop())
+	}
+	return s.run(ctx, spec, files, true, func() error { return s.api.load(ctx) })
+}
+
+func (s *spare) run(ctx context.Context, spec runtime.Spec, files []vmm.File, restored bool, launch func() error) (runtime.VM, error) {
+	err := s.Explain(ctx, s.Give(files...))
+	if err == nil {
+		err = s.Assign(vmm.Size{CPUs: spec.CPUs, MemoryBytes: plugin.MemoryBytes(spec), Overhead: overhead, Restored: restored})
+	}
+	if err == nil {
+		err = launch()
+	}
+	if err == nil {
+		err = spec.Net.Activate()
+	}
+	if err != nil {
+		_ = s.Stop()
+		return nil, err
+	}
+	return s.vm, nil
+}
