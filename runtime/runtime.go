@@ -73,6 +73,8 @@ type Spec struct {
 	Disks []string
 	// Net holds the tap device. The VMM runs inside it.
 	Net *network.Namespace
+	// Loading, if set, is called when the VMM has all that it needs and takes over.
+	Loading func()
 }
 
 // Kernel names the files of a first boot.

@@ -32,15 +32,19 @@ type Config struct {
 	Repo          string `toml:"repo"`
 	Runtime       string `toml:"runtime"`
 	Firecracker   string `toml:"firecracker"`
+	Jailer        string `toml:"jailer"`
 	QEMU          string `toml:"qemu"`
+	Confine       bool   `toml:"confine"`
 
-	Sandbox  SandboxConfig    `toml:"sandbox"`
-	TLS      TLSConfig        `toml:"tls"`
-	Network  egress.Options   `toml:"network"`
-	Storage  StorageConfig    `toml:"storage"`
-	Registry registry.Options `toml:"registry"`
-	GC       GCConfig         `toml:"gc"`
-	Build    BuildConfig      `toml:"build"`
+	Sandbox   SandboxConfig    `toml:"sandbox"`
+	TLS       TLSConfig        `toml:"tls"`
+	Network   egress.Options   `toml:"network"`
+	Storage   StorageConfig    `toml:"storage"`
+	Registry  registry.Options `toml:"registry"`
+	GC        GCConfig         `toml:"gc"`
+	Build     BuildConfig      `toml:"build"`
+	Admission AdmissionConfig  `toml:"admission"`
+	Pool      PoolConfig       `toml:"pool"`
 }
 
 // SandboxConfig holds the defaults and deadlines of sandboxes.
@@ -112,14 +116,15 @@ func (b *Bytes) UnmarshalText(text []byte) error {
 // DefaultConfig returns the settings of a node that is given none.
 func DefaultConfig() Config {
 	return Config{
-		Home: "/var/lib/aenv", Listen: "127.0.0.1:8000", Runtime: "auto",
+		Home: "/var/lib/aenv", Listen: "127.0.0.1:8000", Runtime: "auto", Confine: true,
 		Sandbox: SandboxConfig{
 			CPUs: 2, MemoryMB: 1024, KeptEndings: 10000, AutoPause: true, AutoPauseRetention: Duration{7 * 24 * time.Hour},
 			StartTimeout: Duration{5 * time.Minute}, GuestTimeout: Duration{30 * time.Second}, MetricsInterval: Duration{10 * time.Second},
 		},
-		Storage: StorageConfig{CacheSize: 10 << 30, Disks: "auto", CommitDelay: Duration{time.Second}, ReadDeadline: Duration{10 * time.Minute}},
-		GC:      GCConfig{Interval: Duration{6 * time.Hour}, Grace: Duration{repo.DefaultGrace}},
-		Build:   defaultBuildConfig(),
+		Storage:   StorageConfig{CacheSize: 10 << 30, Disks: "auto", CommitDelay: Duration{time.Second}, ReadDeadline: Duration{10 * time.Minute}},
+		GC:        GCConfig{Interval: Duration{6 * time.Hour}, Grace: Duration{repo.DefaultGrace}},
+		Build:     defaultBuildConfig(),
+		Admission: defaultAdmissionConfig(), Pool: defaultPoolConfig(),
 	}
 }
 
@@ -185,5 +190,5 @@ func (c *Config) check() error {
 	if err := c.Network.Check(); err != nil {
 		return fmt.Errorf("network: %w", err)
 	}
-	return c.Build.check()
+	return cmp.Or(c.Build.check(), c.Admission.check(), c.Pool.check())
 }

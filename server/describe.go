@@ -34,6 +34,7 @@ func (n *node) describer(h home, id string) func() (api.Node, error) {
 	meter := &hostinfo.Meter{Dirs: []string{h.dir, h.path("staging"), h.path("cache"), h.Repo}}
 	return func() (node api.Node, err error) {
 		node = fixed
+		node.Capacity = n.capacity()
 		node.MachineInfo, node.Metrics, err = meter.Read()
 		return node, err
 	}

@@ -136,7 +136,7 @@ func (h home) vmOptions() (boot.Files, detect.Options, error) {
 		err = h.notSetUp(err)
 	}
 	options := detect.Options{
-		Runtime: h.Runtime, Firecracker: h.Firecracker, QEMU: h.QEMU, Dir: h.path("detect"),
+		Runtime: h.Runtime, Firecracker: h.Firecracker, QEMU: h.QEMU, Jailer: h.Jailer, Unconfined: !h.Confine, Dir: h.path("detect"),
 		Kernel: runtime.Kernel{Image: kernel.Image, Initrd: kernel.Initrd},
 	}
 	if _, absent := exec.LookPath("firecracker"); options.Firecracker == "" && absent != nil {

@@ -7,13 +7,13 @@ import (
 
 	"aenv/blockdev/blockd"
 	"aenv/repo"
+	"aenv/runtime"
 	"aenv/runtime/detect"
 	"aenv/runtime/network/egress"
 	"aenv/server/internal/machine"
+	"aenv/server/internal/pool"
 	"aenv/server/internal/sandbox"
 )
-
-const readyNetworks = 16
 
 // node is everything behind the routes.
 type node struct {
@@ -23,6 +23,7 @@ type node struct {
 	sandboxes *sandbox.Manager
 	// stopReviving ends the replacing of block servers that die.
 	stopReviving func()
+	ready        []*pool.Pool[*sandbox.Ready]
 }
 
 func openNode(ctx context.Context, h home, options Options) (*node, error) {
@@ -42,6 +43,7 @@ func openNode(ctx context.Context, h home, options Options) (*node, error) {
 	n := &node{repo: r, host: host}
 	n.stopReviving = host.Blocks.Revive(options.BlockServer, h.blockConfig(), options.Log)
 	if n.templates, err = openTemplates(ctx, h, r, host); err == nil {
+		n.makePools(h.Pool)
 		if n.sandboxes, err = sandbox.Open(ctx, n.sandboxOptions(h)); err != nil {
 			n.templates.close()
 		}
@@ -58,7 +60,7 @@ func openNode(ctx context.Context, h home, options Options) (*node, error) {
 
 func (n *node) sandboxOptions(h home) sandbox.Options {
 	return sandbox.Options{
-		Host: n.host, Templates: n.templates.Templates, Repo: n.repo, Dir: h.path("sandboxes"), Log: n.host.Log,
+		Host: n.host, Templates: n.templates.Templates, Repo: n.repo, Dir: h.path("sandboxes"), Log: n.host.Log, Ready: n.ready,
 		AutoPause: h.Sandbox.AutoPause, AutoPauseRetention: h.Sandbox.AutoPauseRetention.Duration,
 		SnapshotRetention: h.Sandbox.SnapshotRetention.Duration,
 		CommitDelay:       h.Storage.CommitDelay.Duration, GuestTimeout: h.Sandbox.GuestTimeout.Duration,
@@ -77,10 +79,17 @@ func openHost(ctx context.Context, h home, options Options) (*machine.Host, erro
 		return nil, err
 	}
 	options.Log.Info(why)
+	if _, err := runtime.CheckLimits(); err != nil && h.Confine {
+		options.Log.Warn("sandboxes get no limits of CPU, memory or threads; see `aenv-server doctor`", "error", err)
+	}
+	gate, err := h.openGate()
+	if err != nil {
+		return nil, err
+	}
 	if err := os.MkdirAll(h.path("run", "vms"), 0o700); err != nil {
 		return nil, err
 	}
-	networks, err := egress.Open(h.Network, readyNetworks, options.Log)
+	networks, err := egress.Open(h.Network, h.Pool.Networks, options.Log)
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +99,7 @@ func openHost(ctx context.Context, h home, options Options) (*machine.Host, erro
 		return nil, err
 	}
 	return &machine.Host{
-		Runtime: rt, Kernel: kernel, Blocks: blocks, Networks: networks,
+		Runtime: rt, Kernel: kernel, Blocks: blocks, Networks: networks, Gate: gate,
 		Dir: h.path("run", "vms"), Timeout: h.Sandbox.StartTimeout.Duration, Log: options.Log,
 	}, nil
 }

@@ -75,6 +75,7 @@ func Run(ctx context.Context, c Config, options Options) (err error) {
 	defer chores.Wait()
 	defer stop()
 	chores.Go(func() { collectGarbage(background, n.repo, c.GC, options.Log) })
+	chores.Go(func() { n.keepPools(background) })
 	chores.Go(func() { replies.Expire(background) })
 
 	endpoint := front.endpoint(c.Domain, key)

@@ -87,7 +87,7 @@ a TOML file and, over that, from the environment:
 	setup.Flags().StringVar(&options.Kernel, "kernel", "", "`path` of an unpacked kernel package, a vmlinux or a bzImage")
 	setup.Flags().StringVar(&options.Base, "base", "", "`source` of the base template: any that 'aenv-repo import' takes, such as docker://REF")
 
-	root.AddCommand(setup, &cobra.Command{
+	root.AddCommand(setup, doctorCommand(&configFile), &cobra.Command{
 		Use: "check-kvm", Short: "Succeed only if a guest really boots on this host's KVM", Args: cobra.NoArgs,
 		RunE: withConfig(checkKVM),
 	}, &cobra.Command{

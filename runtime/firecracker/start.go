@@ -73,6 +73,7 @@ func (s *spare) run(ctx context.Context, spec runtime.Spec, files []vmm.File, re
 		err = s.Assign(vmm.Size{CPUs: spec.CPUs, MemoryBytes: plugin.MemoryBytes(spec), Overhead: overhead, Restored: restored})
 	}
 	if err == nil {
+		plugin.Loading(spec)
 		err = launch()
 	}
 	if err == nil {

@@ -113,6 +113,7 @@ func (s *spare) run(ctx context.Context, spec runtime.Spec, files []vmm.File, st
 	if err := errors.Join(err, s.config.Close()); err != nil {
 		return nil, fmt.Errorf("%w: %w", vmm.ErrDisconnected, err)
 	}
+	plugin.Loading(spec)
 	err = s.Assign(vmm.Size{CPUs: spec.CPUs, MemoryBytes: plugin.MemoryBytes(spec), Overhead: s.qemu.overhead(), Restored: state != ""})
 	if err != nil {
 		return nil, err

@@ -10,6 +10,7 @@ import (
 // Headers of the API and of the proxy.
 const (
 	HeaderAPIKey      = "X-API-Key"
+	HeaderTiming      = "Server-Timing"
 	HeaderNextToken   = "X-Next-Token"
 	HeaderSandboxID   = "E2b-Sandbox-Id"
 	HeaderSandboxPort = "E2b-Sandbox-Port"

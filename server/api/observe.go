@@ -63,7 +63,15 @@ type Node struct {
 	CreateSuccesses   int64       `json:"createSuccesses"`
 	CreateFails       int64       `json:"createFails"`
 	// CachedBuilds is always empty, since the cache holds chunks and not builds.
-	CachedBuilds []string `json:"cachedBuilds"`
+	CachedBuilds []string     `json:"cachedBuilds"`
+	Capacity     NodeCapacity `json:"capacity"`
+}
+
+// NodeCapacity counts what waits to start, and what is kept ready for that.
+type NodeCapacity struct {
+	WaitingStarts  int `json:"waitingStarts"`
+	SpareVMMs      int `json:"spareVMMs"`
+	ReadySandboxes int `json:"readySandboxes"`
 }
 
 // MachineInfo describes a node's CPU.

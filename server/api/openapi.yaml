@@ -909,7 +909,7 @@ components:
     Node:
       type: object
       required: [id, serviceInstanceID, clusterID, status, version, commit, runtime, machineInfo, metrics, sandboxCount,
-        sandboxStartingCount, sandboxPausedCount, createSuccesses, createFails, cachedBuilds]
+        sandboxStartingCount, sandboxPausedCount, createSuccesses, createFails, cachedBuilds, capacity]
       properties:
         id: {type: string}
         serviceInstanceID: {type: string, description: "New at each start."}
@@ -926,6 +926,13 @@ components:
         createSuccesses: {type: integer, format: int64}
         createFails: {type: integer, format: int64}
         cachedBuilds: {$ref: "#/components/schemas/Strings"}
+        capacity:
+          type: object
+          required: [waitingStarts, spareVMMs, readySandboxes]
+          properties:
+            waitingStarts: {type: integer}
+            spareVMMs: {type: integer}
+            readySandboxes: {type: integer}
     MachineInfo:
       type: object
       required: [cpuFamily, cpuModel, cpuModelName, cpuArchitecture]

@@ -128,6 +128,10 @@ func setUpNode(dir, base, config string, env []string) (*node, error) {
 	if err := os.Mkdir(n.options.Home, 0o700); err != nil {
 		return nil, err
 	}
+	// Only the shared node has the default pools, which take CPU time and hold processes.
+	if base == "" && !strings.Contains(config, "[pool") {
+		config += "\n[pool]\nvmms = 0\nsandboxes = {base = 0}\n"
+	}
 	if err := os.WriteFile(n.path("config.toml"), []byte(config), 0o600); err != nil {
 		return nil, err
 	}

@@ -85,6 +85,13 @@ func Restore(ctx context.Context, rt runtime.Runtime, spec runtime.Spec, state s
 	return spare.Restore(ctx, spec, state)
 }
 
+// Loading tells the caller that the VMM takes over.
+func Loading(spec runtime.Spec) {
+	if spec.Loading != nil {
+		spec.Loading()
+	}
+}
+
 // CheckPlace checks where a VMM is to start.
 func CheckPlace(dir string, net *network.Namespace) error {
 	switch {

@@ -116,6 +116,18 @@ func (l *Link) setUp() (err error) {
 // Namespace is where the VMM runs. The link closes it.
 func (l *Link) Namespace() *network.Namespace { return l.ns }
 
+// Begin sets the rules of a link that no guest has used yet, rules.Resolved included.
+func (l *Link) Begin(rules Rules) error {
+	p, err := rules.compile()
+	if err != nil {
+		return err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.recall(rules.Resolved)
+	return l.enforce(rules, p)
+}
+
 // SetRules replaces the rules in one step, or leaves the old ones. Once it returns,
 // no packet passes that they forbid, and the connections that they forbid are being
 // reset. It ignores rules.Resolved.

@@ -3,6 +3,7 @@ package egress
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -13,9 +14,10 @@ const refillDelay = 5 * time.Second
 
 // pool keeps fresh links ready.
 type pool struct {
-	newLink func() (*Link, error)
-	ready   chan *Link
-	taken   chan struct{}
+	newLink   func() (*Link, error)
+	ready     chan *Link
+	taken     chan struct{}
+	suspended atomic.Bool
 }
 
 func newPool(size int, newLink func() (*Link, error)) *pool {
@@ -24,17 +26,27 @@ func newPool(size int, newLink func() (*Link, error)) *pool {
 
 // get makes a link if none is ready.
 func (p *pool) get() (*Link, error) {
-	defer func() {
-		select {
-		case p.taken <- struct{}{}:
-		default:
-		}
-	}()
+	defer p.wake()
 	select {
 	case l := <-p.ready:
 		return l, nil
 	default:
 		return p.newLink()
+	}
+}
+
+func (p *pool) wake() {
+	select {
+	case p.taken <- struct{}{}:
+	default:
+	}
+}
+
+func (p *pool) suspend(suspended bool) {
+	if was := p.suspended.Swap(suspended); suspended {
+		p.drain()
+	} else if was {
+		p.wake()
 	}
 }
 
@@ -66,7 +78,7 @@ func (p *pool) drain() {
 
 func (p *pool) refill(ctx context.Context) {
 	for {
-		for len(p.ready) < cap(p.ready) && ctx.Err() == nil {
+		for len(p.ready) < cap(p.ready) && !p.suspended.Load() && ctx.Err() == nil {
 			if p.addOne() != nil {
 				break // get meets the same error and reports it.
 			}

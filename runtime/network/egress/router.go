@@ -83,24 +83,22 @@ func (r *Router) warnOfPortlessEntries(open []string) {
 
 // Get returns an unused link on which the rules hold. The caller closes it.
 func (r *Router) Get(rules Rules) (*Link, error) {
-	p, err := rules.compile()
-	if err != nil {
+	if _, err := rules.compile(); err != nil {
 		return nil, err
 	}
 	l, err := r.pool.get()
 	if err != nil {
 		return nil, err
 	}
-	l.mu.Lock()
-	l.recall(rules.Resolved)
-	err = l.enforce(rules, p)
-	l.mu.Unlock()
-	if err != nil {
+	if err := l.Begin(rules); err != nil {
 		_ = l.Close()
 		return nil, err
 	}
 	return l, nil
 }
+
+// Suspend releases the links in stock and makes no more, until it is called with false.
+func (r *Router) Suspend(suspended bool) { r.pool.suspend(suspended) }
 
 func (r *Router) newLink() (*Link, error) {
 	ns, err := network.New()

@@ -12,6 +12,7 @@ var (
 	ErrNotFound    = errors.New("not found")
 	ErrConflict    = errors.New("wrong state")
 	ErrBusy        = errors.New("try again later")
+	ErrFull        = errors.New("no room")
 	ErrUnsupported = errors.New("not supported")
 )
 

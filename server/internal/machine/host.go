@@ -20,7 +20,8 @@ import (
 	"aenv/runtime/boot"
 	"aenv/runtime/guest"
 	"aenv/runtime/network/egress"
-	"aenv/server/internal/fault"
+	"aenv/server/internal/admission"
+	"aenv/server/internal/pool"
 )
 
 // Host starts machines. Its methods may run concurrently.
@@ -29,6 +30,8 @@ type Host struct {
 	Kernel   boot.Files
 	Blocks   *blockd.Client
 	Networks *egress.Router
+	Gate     *admission.Gate
+	Spares   *pool.Pool[*Spare] // may be nil
 	// Dir holds one directory for each run.
 	Dir string
 	// Timeout bounds a start, and a capture.
@@ -38,24 +41,6 @@ type Host struct {
 	releasing sync.WaitGroup
 }
 
-// Launch describes one run of a machine.
-type Launch struct {
-	// Run tags the run's resources. It is never used twice.
-	Run    string
-	Source blockd.Source
-	// Model is what Source was captured on, or for a bare disk what to boot.
-	Model   repo.Machine
-	Network Network
-	Init    guest.Init
-}
-
-// Network is what a machine may reach, and what of it may be reached.
-type Network struct {
-	Egress egress.Rules
-	// HideLocalhost keeps requests from the servers on the guest's loopback.
-	HideLocalhost bool
-}
-
 // Model describes the machines of the given size that this host boots.
 func (h *Host) Model(cpus, memoryMiB int) repo.Machine {
 	id := h.Runtime.Identity()
@@ -63,61 +48,6 @@ func (h *Host) Model(cpus, memoryMiB int) repo.Machine {
 		Runtime: id.Runtime, Version: id.Version, Model: id.Model, CPU: id.CPU,
 		CPUs: cpus, MemoryMiB: memoryMiB, Kernel: h.Kernel.KernelVersion, Guest: guest.Version,
 	}
-}
-
-// Start restores the source, or boots it if it is only a disk. It returns once
-// the guest has answered and taken l.Init, and leaves nothing behind if it fails.
-func (h *Host) Start(ctx context.Context, l Launch) (*Machine, error) {
-	id := runtime.Identity{Runtime: l.Model.Runtime, Version: l.Model.Version, Model: l.Model.Model, CPU: l.Model.CPU}
-	if err := h.Runtime.CanRestore(id); err != nil {
-		return nil, fault.New(fault.ErrInvalid, "this node cannot start it: %w", err)
-	}
-	ctx, cancel := context.WithTimeout(ctx, h.Timeout)
-	defer cancel()
-	m := &Machine{host: h, run: l.Run, model: l.Model, hideLocalhost: l.Network.HideLocalhost}
-	if err := m.start(ctx, l); err != nil {
-		m.Stop()
-		return nil, err
-	}
-	return m, nil
-}
-
-func (m *Machine) start(ctx context.Context, l Launch) error {
-	h, last := m.host, time.Now()
-	lap := func(phase string) {
-		m.phases, last = append(m.phases, slog.Duration(phase, time.Since(last).Round(100*time.Microsecond))), time.Now()
-	}
-	// An abandoned call could open the run after its release, so wait this one out.
-	patient, cancel := context.WithTimeout(context.WithoutCancel(ctx), h.Timeout)
-	defer cancel()
-	files, err := h.Blocks.Open(patient, l.Run, l.Source, int64(l.Model.MemoryMiB)<<20)
-	if err != nil {
-		return err
-	}
-	lap("volumes")
-	if m.link, err = h.Networks.Get(l.Network.Egress); err != nil {
-		return err
-	}
-	spec := runtime.Spec{
-		Dir: h.dir(l.Run), CPUs: l.Model.CPUs, MemoryMiB: l.Model.MemoryMiB,
-		Memory: files.Memory, Disks: files.Disks, Net: m.link.Namespace(),
-	}
-	if err := os.Mkdir(spec.Dir, 0o700); err != nil {
-		return err
-	}
-	var vm runtime.VM
-	if files.State == "" {
-		vm, err = h.Runtime.Boot(ctx, spec, runtime.Kernel{Image: h.Kernel.Image, Initrd: h.Kernel.Initrd})
-	} else {
-		vm, err = h.Runtime.Restore(ctx, spec, files.State)
-	}
-	if err != nil {
-		return err
-	}
-	m.attach(vm)
-	lap("vmm")
-	defer lap("guest")
-	return m.whileAlive(ctx, func(ctx context.Context) error { return m.guest.Init(ctx, l.Init) })
 }
 
 // Warm loads a source's working set into the host's page cache, which a start
@@ -146,7 +76,7 @@ func (h *Host) Warm(ctx context.Context, source blockd.Source) {
 func (h *Host) Adopt(ctx context.Context, run string, model repo.Machine, network Network) (*Machine, error) {
 	ctx, cancel := context.WithTimeout(ctx, h.Timeout)
 	defer cancel()
-	m := &Machine{host: h, run: run, model: model, hideLocalhost: network.HideLocalhost, cumulative: true}
+	m := &Machine{host: h, run: run, model: model, hideLocalhost: network.HideLocalhost, cumulative: true, clock: new(Timing)}
 	vm, err := h.Runtime.Attach(ctx, h.dir(run))
 	if err == nil {
 		m.link, err = h.Networks.Adopt(vm.PID(), network.Egress)

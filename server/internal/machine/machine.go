@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"net/http"
 	"strconv"
@@ -36,7 +35,7 @@ type Machine struct {
 	// cumulative is set while the VMM's record of changed pages cannot be trusted.
 	cumulative bool
 	stop       sync.Once
-	phases     []slog.Attr
+	clock      *Timing
 }
 
 func (m *Machine) attach(vm runtime.VM) {
@@ -62,9 +61,6 @@ func (m *Machine) attach(vm runtime.VM) {
 
 // Alive ends when the VMM has exited.
 func (m *Machine) Alive() context.Context { return m.alive }
-
-// Phases says, for the log, how long each step of the start took.
-func (m *Machine) Phases() slog.Value { return slog.GroupValue(m.phases...) }
 
 // RoundTrip sends a request to the guest port in its URL.
 func (m *Machine) RoundTrip(req *http.Request) (*http.Response, error) {

@@ -57,7 +57,7 @@ func (s *Service) createCold(r *http.Request) (reply, error) {
 
 func (s *Service) createSandbox(r *http.Request, spec sandbox.Spec) (reply, error) {
 	record, err := s.Sandboxes.Create(r.Context(), spec)
-	return reply{status: http.StatusCreated, body: s.access(record), sandboxID: record.ID}, err
+	return reply{status: http.StatusCreated, body: s.access(record), sandboxID: record.ID, timing: s.Sandboxes.Timing(record.ID)}, err
 }
 
 func (c *checker) spec(body api.NewSandbox, fields map[string]json.RawMessage) sandbox.Spec {

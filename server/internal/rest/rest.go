@@ -9,7 +9,9 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"math/rand/v2"
 	"net/http"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -40,6 +42,7 @@ type reply struct {
 	body      any
 	nextToken string
 	sandboxID string // of a new sandbox
+	timing    string // its steps, for Server-Timing
 }
 
 var noContent = reply{status: http.StatusNoContent}
@@ -135,6 +138,9 @@ func (s *Service) handle(serve route) http.Handler {
 		if out.sandboxID != "" {
 			w.Header().Set(api.HeaderAgentENVID, out.sandboxID)
 		}
+		if out.timing != "" {
+			w.Header().Set(api.HeaderTiming, out.timing)
+		}
 		writeJSON(w, out.status, out.body)
 	})
 }
@@ -159,6 +165,7 @@ var statuses = []struct {
 	{fault.ErrNotFound, http.StatusNotFound},
 	{fault.ErrConflict, http.StatusConflict},
 	{fault.ErrUnsupported, http.StatusNotImplemented},
+	{fault.ErrFull, http.StatusTooManyRequests},
 	{fault.ErrBusy, http.StatusServiceUnavailable},
 	{blockd.ErrDied, http.StatusServiceUnavailable},
 	{syscall.ENOSPC, http.StatusServiceUnavailable},
@@ -182,8 +189,11 @@ func (s *Service) describe(r *http.Request, err error) *api.Error {
 
 // WriteError sends an error as JSON.
 func WriteError(w http.ResponseWriter, e *api.Error) {
-	if e.Code == http.StatusServiceUnavailable {
+	switch e.Code {
+	case http.StatusServiceUnavailable:
 		w.Header().Set("Retry-After", "1")
+	case http.StatusTooManyRequests:
+		w.Header().Set("Retry-After", strconv.Itoa(2+rand.IntN(4))) // so that a burst does not return as one
 	}
 	writeJSON(w, e.Code, e)
 }

@@ -42,7 +42,7 @@ func (s *Service) connectSandbox(r *http.Request, onlyPaused bool) (reply, error
 	}
 	record, resumed, err := s.Sandboxes.Connect(r.Context(), pathID(r), options)
 	if resumed {
-		return reply{status: http.StatusCreated, body: s.access(record)}, err
+		return reply{status: http.StatusCreated, body: s.access(record), timing: s.Sandboxes.Timing(record.ID)}, err
 	}
 	return reply{status: http.StatusOK, body: s.access(record)}, err
 }
@@ -53,7 +53,8 @@ func (s *Service) pause(r *http.Request) (reply, error) {
 		return reply{}, err
 	}
 	options := sandbox.PauseOptions{DiskOnly: isFalse(body.Memory), Healthy: body.RequireHealthyGuest}
-	return noContent, s.Sandboxes.Pause(r.Context(), pathID(r), options)
+	err = s.Sandboxes.Pause(r.Context(), pathID(r), options)
+	return reply{status: http.StatusNoContent, timing: s.Sandboxes.Timing(pathID(r))}, err
 }
 
 func (s *Service) setTimeout(r *http.Request) (reply, error) {
@@ -106,5 +107,5 @@ func (s *Service) fork(r *http.Request) (reply, error) {
 			results[i].Sandbox = new(s.access(child.Record))
 		}
 	}
-	return reply{status: http.StatusCreated, body: results}, err
+	return reply{status: http.StatusCreated, body: results, timing: s.Sandboxes.Timing(pathID(r))}, err
 }

@@ -19,7 +19,7 @@ func (s *Service) snapshot(r *http.Request) (reply, error) {
 	}
 	options := sandbox.SnapshotOptions{Name: body.Name, Retention: retention, DiskOnly: isFalse(body.Memory)}
 	ref, err := s.Sandboxes.Snapshot(r.Context(), pathID(r), options)
-	return reply{status: http.StatusCreated, body: snapshotOf(ref)}, err
+	return reply{status: http.StatusCreated, timing: s.Sandboxes.Timing(pathID(r)), body: snapshotOf(ref)}, err
 }
 
 func snapshotOf(ref repo.Ref) api.Snapshot {

@@ -71,6 +71,10 @@ func (m *Manager) spawn(ctx context.Context, settings Settings, b birth) (Record
 	m.starting.Add(1)
 	defer m.starting.Add(-1)
 	r := Record{ID: newID(), Settings: settings, Lifetime: b.timeout}
+	ready := m.takeReady(b.source)
+	if ready != nil {
+		r.ID = ready.id
+	}
 	if b.secure {
 		r.AccessToken = rand.Text()
 	}
@@ -79,6 +83,7 @@ func (m *Manager) spawn(ctx context.Context, settings Settings, b birth) (Record
 	}
 
 	s := m.newSandbox(r)
+	s.ready = ready
 	s.turn <- struct{}{}
 	defer func() { <-s.turn }()
 	abandon := context.AfterFunc(ctx, s.cancel)
@@ -105,10 +110,8 @@ func (m *Manager) start(s *sandbox, r Record, source blockd.Source, timeout time
 		r.Model = m.opts.Host.Model(r.Model.CPUs, r.Model.MemoryMiB)
 	}
 	first := r.Run == 0
-	s.runs++
-	r.Run = s.runs
-	vm, err := m.opts.Host.Start(s.ctx, machine.Launch{
-		Run: r.runName(), Source: source, Model: r.Model, Network: r.network(), Init: r.init(first, source.DiskOnly),
+	vm, err := m.launch(s, &r, machine.Launch{
+		Source: source, Model: r.Model, Network: r.network(), Init: r.init(first, source.DiskOnly), Urgent: !first,
 	})
 	if err != nil {
 		return Record{}, err
@@ -127,8 +130,32 @@ func (m *Manager) start(s *sandbox, r Record, source blockd.Source, timeout time
 		return Record{}, err
 	}
 	m.watch(s, vm)
-	m.note(s, "started", "run", r.Run, "template", r.Template, "took", vm.Phases())
+	m.note(s, "started", "run", r.Run, "template", r.Template, "took", vm.Timing().String())
 	return r, nil
+}
+
+// launch numbers r's next run, and starts it.
+func (m *Manager) launch(s *sandbox, r *Record, l machine.Launch) (*machine.Machine, error) {
+	s.runs++
+	r.Run = s.runs
+	if ready := s.ready; ready != nil {
+		s.ready = nil
+		if err := ready.machine.Wake(s.ctx, l.Network, l.Init); err == nil || s.ctx.Err() != nil {
+			return ready.machine, err
+		}
+		return m.launch(s, r, l)
+	}
+	l.Run = r.runName()
+	return m.opts.Host.Start(s.ctx, l)
+}
+
+// Timing gives the steps of a sandbox's latest start or capture, as a Server-Timing header.
+func (m *Manager) Timing(id string) string {
+	s, err := m.find(id)
+	if err != nil {
+		return ""
+	}
+	return s.timed.Load().String()
 }
 
 // init is what a guest must be told. One that is resumed remembers all but its token.

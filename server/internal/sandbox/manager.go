@@ -20,6 +20,7 @@ import (
 	"aenv/repo"
 	"aenv/server/internal/fault"
 	"aenv/server/internal/machine"
+	"aenv/server/internal/pool"
 	"aenv/server/internal/template"
 )
 
@@ -30,6 +31,7 @@ type Options struct {
 	Repo      *repo.Repo
 	Dir       string // for the records
 	Log       *slog.Logger
+	Ready     []*pool.Pool[*Ready]
 
 	// EndingsDir holds how the last KeptEndings sandboxes ended.
 	EndingsDir  string
@@ -80,9 +82,11 @@ type sandbox struct {
 	// concluding guards concluded, which is set once it has an ending.
 	concluding sync.Mutex
 	concluded  bool
+	timed      atomic.Pointer[machine.Timing] // of its latest run
 
 	// These belong to the holder of the turn.
 	timer     *time.Timer
+	ready     *Ready             // its first run, if that is waiting
 	runs      int                // the highest run number tried
 	supersede context.CancelFunc // tells the committer that its capture is out of date
 }
@@ -189,6 +193,9 @@ func (m *Manager) update(s *sandbox, v view) error {
 
 func (m *Manager) show(s *sandbox, v view) {
 	s.now.Store(&v)
+	if v.machine != nil {
+		s.timed.Store(v.machine.Timing())
+	}
 	m.setTimer(s, v.deadline())
 }
 

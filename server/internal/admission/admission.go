@@ -1,0 +1,206 @@
+// Package admission decides when a machine may start.
+//
+// It goes by the memory and disk that are really free, not by the sizes that
+// guests were promised. Starts that must wait do so in order.
+package admission
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"aenv/server/internal/fault"
+)
+
+const (
+	// startBytes is what a start is taken to need, until a measurement shows what it did.
+	startBytes = 96 << 20
+	// freshFor is how long a measurement is used.
+	freshFor = 500 * time.Millisecond
+	// slotTime is how long a start counts against Limits.Starting, so that those
+	// which wait for the store hold up no others.
+	slotTime = 10 * time.Second
+	tick     = 100 * time.Millisecond
+)
+
+// Room is an amount of memory and of disk, in bytes.
+type Room struct{ Memory, Disk int64 }
+
+// Limits say when starts wait, and when they are refused.
+type Limits struct {
+	Starting int           // at once
+	Queue    int           // that may wait
+	Wait     time.Duration // for memory or disk
+	Reserve  Room          // that stays free
+}
+
+// Gate admits starts. Its methods may run concurrently.
+type Gate struct {
+	limits  Limits
+	measure func() (Room, error)
+
+	mu       sync.Mutex
+	queue    []*waiter // the urgent ones first
+	slots    int       // in use
+	starting int
+	unseen   int // starts that the measurement does not hold in full
+	free     Room
+	failure  error // of the measurement
+	measured time.Time
+}
+
+type waiter struct {
+	urgent   bool
+	admitted chan struct{}
+}
+
+// New returns a gate that learns from measure what is free.
+func New(limits Limits, measure func() (Room, error)) *Gate {
+	return &Gate{limits: limits, measure: measure}
+}
+
+// Enter waits until a machine may start. Call leave once it has, or has failed to.
+// An urgent start, such as a resume, goes first and never finds the queue full.
+// A refusal is a fault.ErrFull.
+func (g *Gate) Enter(ctx context.Context, urgent bool) (leave func(), err error) {
+	w := &waiter{urgent, make(chan struct{})}
+	if err := g.join(w); err != nil {
+		return nil, err
+	}
+	ticker := time.NewTicker(tick)
+	defer ticker.Stop()
+	for short := time.Duration(0); err == nil; {
+		select {
+		case <-w.admitted:
+			return g.leaver(), nil
+		case <-ctx.Done():
+			err = ctx.Err()
+		case <-ticker.C:
+			if lack := g.retry(); lack != nil {
+				if short += tick; short >= g.limits.Wait {
+					err = refusal(lack)
+				}
+			}
+		}
+	}
+	if !g.withdraw(w) {
+		g.leaver()()
+	}
+	return nil, err
+}
+
+// refusal has the words after which Harbor waits and tries again.
+func refusal(cause error) error {
+	return fault.New(fault.ErrFull, "this node has reached its maximum number of concurrent sandboxes: %w", cause)
+}
+
+func (g *Gate) join(w *waiter) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	at := slices.IndexFunc(g.queue, func(other *waiter) bool { return w.urgent && !other.urgent })
+	if at < 0 {
+		at = len(g.queue)
+	}
+	g.queue = slices.Insert(g.queue, at, w)
+	lack := g.admit()
+	if w.urgent || len(g.queue) <= g.limits.Queue {
+		return nil
+	}
+	if last := len(g.queue) - 1; g.queue[last] == w {
+		g.queue = g.queue[:last]
+	}
+	if lack != nil {
+		return refusal(fmt.Errorf("%d starts are waiting, and %w", len(g.queue), lack))
+	}
+	return refusal(fmt.Errorf("%d starts are waiting", len(g.queue)))
+}
+
+// withdraw reports false if w has been admitted meanwhile.
+func (g *Gate) withdraw(w *waiter) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	at := slices.Index(g.queue, w)
+	if at >= 0 {
+		g.queue = slices.Delete(g.queue, at, at+1)
+	}
+	return at >= 0
+}
+
+func (g *Gate) retry() error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.admit()
+}
+
+// admit lets in whom it can, and returns what the host lacks for the next.
+func (g *Gate) admit() error {
+	for len(g.queue) > 0 {
+		if err := g.lack(1); err != nil || g.slots >= g.limits.Starting {
+			return err
+		}
+		close(g.queue[0].admitted)
+		g.queue = g.queue[1:]
+		g.slots, g.starting, g.unseen = g.slots+1, g.starting+1, g.unseen+1
+	}
+	return nil
+}
+
+// lack says what keeps one more start from leaving so many times the reserve of memory.
+func (g *Gate) lack(reserves int64) error {
+	if time.Since(g.measured) > freshFor {
+		g.refresh()
+	}
+	memory, size := g.free.Memory-int64(g.unseen+1)*startBytes, func(n int64) string { return humanize.IBytes(uint64(max(0, n))) }
+	switch reserve := g.limits.Reserve; {
+	case g.failure != nil:
+		return g.failure
+	case memory < reserves*reserve.Memory:
+		return fmt.Errorf("another would leave it %s of memory, and it keeps %s free", size(memory), size(reserve.Memory))
+	case g.free.Disk < reserve.Disk:
+		return fmt.Errorf("it has %s of disk left, and keeps %s free", size(g.free.Disk), size(reserve.Disk))
+	}
+	return nil
+}
+
+func (g *Gate) refresh() {
+	g.free, g.failure = g.measure()
+	g.measured, g.unseen = time.Now(), g.starting
+}
+
+func (g *Gate) leaver() func() {
+	release := func(count *int) func() {
+		return sync.OnceFunc(func() {
+			g.mu.Lock()
+			defer g.mu.Unlock()
+			*count--
+			_ = g.admit() // each waiter learns of a lack by itself
+		})
+	}
+	slot, start := release(&g.slots), release(&g.starting)
+	overdue := time.AfterFunc(slotTime, slot)
+	return func() {
+		overdue.Stop()
+		start()
+		slot()
+	}
+}
+
+// Tight measures anew, and reports whether the host has less than twice its
+// reserve of memory, or too little disk. Called often, it spares starts the measuring.
+func (g *Gate) Tight() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.refresh()
+	return g.lack(2) != nil
+}
+
+// Waiting counts the starts in the queue.
+func (g *Gate) Waiting() int {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return len(g.queue)
+}

@@ -1,0 +1,59 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+
+	"aenv/blockdev/blockd"
+	"aenv/repo"
+	"aenv/server/internal/fault"
+	"aenv/server/internal/machine"
+	"aenv/server/internal/pool"
+	"aenv/server/internal/template"
+)
+
+// Ready is a frozen machine that is to be the first run of a sandbox.
+type Ready struct {
+	id       string
+	manifest repo.Digest
+	machine  *machine.Machine
+}
+
+// NewReadyPool returns a pool for Options.Ready. It follows the template's name
+// when that moves, and stays empty while there is no such template.
+func NewReadyPool(host *machine.Host, templates *template.Catalog, name string, size int) *pool.Pool[*Ready] {
+	return pool.New(pool.Recipe[*Ready]{
+		Size: size,
+		Make: func(ctx context.Context) (*Ready, error) {
+			t, err := templates.Get(ctx, name, template.Size{})
+			if err != nil {
+				return nil, err
+			}
+			r := Record{ID: newID(), Run: 1}
+			vm, err := host.StartReady(ctx, r.runName(), t.Manifest, t.Model)
+			return &Ready{r.ID, t.Manifest, vm}, err
+		},
+		Good: func(ctx context.Context, r *Ready) bool {
+			t, err := templates.Get(ctx, name, template.Size{})
+			return r.alive() && !errors.Is(err, fault.ErrNotFound) && (err != nil || t.Manifest == r.manifest)
+		},
+		Discard: func(r *Ready) { r.machine.Stop() },
+		Failed: func(err error) {
+			if name != template.Base || !errors.Is(err, fault.ErrNotFound) {
+				host.Log.Warn("cannot keep a template's sandboxes ready", "template", name, "error", err)
+			}
+		},
+	})
+}
+
+func (r *Ready) alive() bool { return r.machine.Alive().Err() == nil }
+
+// takeReady returns a machine that has been restored from the source, or nil.
+func (m *Manager) takeReady(source blockd.Source) *Ready {
+	for _, p := range m.opts.Ready {
+		if r, ok := p.Take(func(r *Ready) bool { return source == blockd.Source{Manifest: r.manifest} && r.alive() }); ok {
+			return r
+		}
+	}
+	return nil
+}
