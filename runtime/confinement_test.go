@@ -120,7 +120,7 @@ func (s *suite) freedMemory(t *testing.T) {
 	m := s.start(t, s.template)
 	m.run(`dd if=/dev/zero of=/dev/shm/big bs=1M count=%d`, freed/mib)
 	full := m.status().RssAnon
-	m.run(`rm /dev/shm/big`)
+	m.run(`: >/dev/shm/big`)
 	for m.status().RssAnon > full-freed/2 {
 		require.NoError(t, m.ctx.Err(), "the VMM kept the freed memory")
 		time.Sleep(100 * time.Millisecond)

@@ -74,7 +74,7 @@ type Spec struct {
 	// Net holds the tap device. The VMM runs inside it.
 	Net *network.Namespace
 	// Loading, if set, is called when the VMM has all that it needs and takes over.
-	Loading func()
+	Loading func() `json:"-"`
 }
 
 // Kernel names the files of a first boot.

@@ -27,10 +27,16 @@ type Namespace struct {
 func New() (*Namespace, error) {
 	var file *os.File
 	err := visit(func() error { return unix.Unshare(unix.CLONE_NEWNET) }, func() (err error) {
-		if err := configure(); err != nil {
+		if file, err = os.Open(threadNamespace); err != nil {
 			return err
 		}
-		file, err = os.Open(threadNamespace)
+		user, err := (&Namespace{file}).User()
+		if err == nil {
+			err = configure(user)
+		}
+		if err != nil {
+			file.Close()
+		}
 		return err
 	})
 	if errors.Is(err, unix.EPERM) {

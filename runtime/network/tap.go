@@ -30,14 +30,14 @@ var sysctls = [][2]string{
 }
 
 // configure sets up the calling thread's fresh namespace, with the link down.
-func configure() error {
+func configure(user int) error {
 	for _, s := range sysctls {
 		err := os.WriteFile("/proc/sys/net/"+s[0], []byte(s[1]), 0)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.EROFS) {
 			return err
 		}
 	}
-	if err := createTap(); err != nil {
+	if err := createTap(user); err != nil {
 		return fmt.Errorf("create tap device: %w", err)
 	}
 	h, err := netlink.NewHandle(unix.NETLINK_ROUTE)
@@ -70,12 +70,14 @@ func configure() error {
 
 // createTap makes the device persistent: a VMM's exit then merely detaches
 // from it, and the slow removal is left to the namespace's clean-up.
-func createTap() error {
+func createTap(user int) error {
 	fd, err := openTap()
 	if err != nil {
 		return err
 	}
 	defer unix.Close(fd)
+	// This fails where the user does not exist, and only root can run a VMM.
+	_ = unix.IoctlSetInt(fd, unix.TUNSETOWNER, user)
 	return unix.IoctlSetInt(fd, unix.TUNSETPERSIST, 1)
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"aenv/bench/internal/rig"
 	"aenv/repo"
 	"aenv/runtime"
 	"aenv/runtime/firecracker"
@@ -132,7 +133,7 @@ func (b *bareVM) start(ctx context.Context) (err error) {
 }
 
 func (b *bareVM) run(ctx context.Context, script string) error {
-	return succeeded(b.client.Run(ctx, guest.Command{Script: script, Token: b.guest.token}))
+	return rig.Succeeded(b.client.Run(ctx, guest.Command{Script: script, Token: b.guest.token}))
 }
 
 // dump has the VMM write its own full snapshot.
@@ -142,6 +143,15 @@ func (b *bareVM) dump(ctx context.Context) error {
 		return err
 	}
 	return b.vm.Dump(ctx, dir)
+}
+
+// capture saves the device state and copies the changed pages, and does nothing else.
+func (b *bareVM) capture(ctx context.Context) error {
+	if err := b.vm.Freeze(ctx); err != nil {
+		return err
+	}
+	_, err := b.vm.Capture(ctx, runtime.Capture{State: filepath.Join(b.spec.Dir, "new-state"), Memory: filepath.Join(b.spec.Dir, "new-memory"), Last: true})
+	return err
 }
 
 func (b *bareVM) close() {
