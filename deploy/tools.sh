@@ -33,7 +33,8 @@ need_go() {
     PATH=$TOOLS/go/bin:$PATH
     unset GOROOT
   fi
-  export CGO_ENABLED=0
+  # With the same flags everywhere, builds, linters and tests share what is compiled.
+  export CGO_ENABLED=0 GOFLAGS='-mod=readonly -buildvcs=false -trimpath'
 }
 
 install_go_tool() {

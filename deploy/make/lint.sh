@@ -9,7 +9,6 @@ need_go_tool github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 need_python
 need_venv interpreter-types "$ROOT/test/compat/types.txt"
 need_typescript
-export GOFLAGS='-mod=readonly -buildvcs=false'
 
 failed=()
 check() {

@@ -21,8 +21,8 @@ build() {
   for dir in cmd/*; do
     [[ $dir == cmd/aenv-guest ]] || others+=("./$dir")
   done
-  go build -trimpath -buildvcs=false -o bin/ "${others[@]}"
-  go build -trimpath -buildvcs=false -ldflags='-s -w' -o bin/ ./cmd/aenv-guest
+  go build -o bin/ "${others[@]}"
+  go build -ldflags='-s -w' -o bin/ ./cmd/aenv-guest
   ((EUID)) || chown -R --reference=. bin
 }
 

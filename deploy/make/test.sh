@@ -42,6 +42,6 @@ fi
 unset "${!E2B_@}" "${!AWS_@}" AENV_HOME AENV_LISTEN AENV_API_KEY AENV_REPO AENV_KERNEL AENV_BASE
 
 # gotestsum ends by listing every skipped test with its reason.
-exec "${runner[@]}" env CGO_ENABLED=0 GOFLAGS='-mod=readonly -buildvcs=false' GOPROXY=off \
+exec "${runner[@]}" env CGO_ENABLED=0 GOFLAGS="$GOFLAGS" GOPROXY=off \
   PYTHONDONTWRITEBYTECODE=1 PYTEST_ADDOPTS='-p no:cacheprovider' \
   "$TOOLS/gotestsum" --format "$format" --format-hide-empty-pkg -- "${flags[@]}" "${packages[@]}"

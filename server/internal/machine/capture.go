@@ -45,6 +45,7 @@ func (m *Machine) Suspend(disksOnly bool, keep func(capture string) error) error
 	}
 	crash.At("pause.recorded")
 	m.Stop()
+	m.clock.lap("stop")
 	crash.At("pause.stopped")
 	return nil
 }
@@ -55,7 +56,9 @@ func (m *Machine) capture(seal blockd.Seal, keep func(string) error) (string, er
 	ctx, cancel := context.WithTimeout(m.alive, m.host.Timeout)
 	defer cancel()
 	capture := m.run + "." + rand.Text()[:8]
+	m.clock.begin()
 	target, err := m.begin(ctx, capture, seal)
+	m.clock.lap("reserve")
 	if errors.Is(err, blockd.ErrFull) {
 		return "", fault.New(fault.ErrBusy, "no room to capture it until earlier captures are committed: %w", err)
 	}
@@ -64,13 +67,16 @@ func (m *Machine) capture(seal blockd.Seal, keep func(string) error) (string, er
 		err = m.freezeAndSeal(ctx, capture, target, seal, keep != nil)
 	}
 	if err == nil {
+		m.clock.lap("seal")
 		crash.At("capture.sealed")
 	}
 	if err == nil && keep != nil {
 		err = keep(capture)
+		m.clock.lap("record")
 	}
 	if err != nil || keep == nil {
 		err = errors.Join(err, m.thaw())
+		m.clock.lap("thaw")
 	}
 	if !seal.DisksOnly {
 		m.cumulative = err != nil
@@ -104,6 +110,7 @@ func (m *Machine) freezeAndSeal(ctx context.Context, capture string, target bloc
 	if err := m.vm.Freeze(ctx); err != nil {
 		return err
 	}
+	m.clock.lap("freeze")
 	crash.At("capture.frozen")
 	if seal.DisksOnly {
 		return m.host.Blocks.Seal(ctx, m.run, capture, seal)
@@ -112,6 +119,7 @@ func (m *Machine) freezeAndSeal(ctx context.Context, capture string, target bloc
 	if err != nil {
 		return err
 	}
+	m.clock.lap("copy")
 	crash.At("capture.written")
 	seal.Memory = make([]blockd.Extent, len(changed))
 	for i, e := range changed {
