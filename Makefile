@@ -1,6 +1,6 @@
 # Every target sets up what it needs on Debian 12 or 13 and Ubuntu 22.04 or 24.04.
 
-.PHONY: help build run demo test test-kvm test-compat bench bench-kvm bench-storage bench-cold bench-disk lint
+.PHONY: help build run demo test test-kvm test-compat bench bench-density bench-kvm bench-storage bench-cold bench-disk lint
 .NOTPARALLEL:
 
 # In a pattern, $ is an anchor and no variable.
@@ -8,7 +8,7 @@ override RUN := $(value RUN)
 export RUN
 
 help: ## list the targets and their settings
-	@sed -nE 's/^([a-z-]+):.*## /\1\t/p' Makefile | awk -F'\t' '{ printf "make %-13s %s\n", $$1, $$2 }'
+	@sed -nE 's/^([a-z-]+):.*## /\1\t/p' Makefile | awk -F'\t' '{ printf "make %-14s %s\n", $$1, $$2 }'
 	@echo
 	@sed -n 's/^## //p' Makefile
 
@@ -33,7 +33,10 @@ test-compat: ## run Harbor and the code-interpreter SDK against a node (root or 
 bench: ## measure sandbox latencies beside their baselines (root or sudo)
 	@deploy/make/bench.sh qemu $(ARGS)
 
-bench-kvm: ## the same on Firecracker: on KVM, or else in the emulated lab
+bench-density: ## weigh 100 running sandboxes against the host's memory (root or sudo)
+	@BENCH=density deploy/make/bench.sh qemu $(ARGS)
+
+bench-kvm: ## `make bench` on Firecracker: on KVM, or else in the emulated lab
 	@deploy/make/bench.sh firecracker $(ARGS)
 
 bench-cold: ## measure a start from S3 with an empty cache beside a warm one (root or sudo)

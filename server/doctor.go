@@ -79,7 +79,7 @@ func (d *doctor) kernel() {
 	}
 	d.note("kernel", "Linux "+release, err, Failure, "install Linux 5.9 or later")
 	d.note("fuse", "/dev/fuse opens", opens("/dev/fuse"), Failure, "run `modprobe fuse`; in a container, pass /dev/fuse in")
-	d.note("ublk", "/dev/ublk-control opens", opens("/dev/ublk-control"), Warning, "run `modprobe ublk_drv` (Linux 6.0); without it disks go through FUSE")
+	d.note("ublk", "/dev/ublk-control opens", opens("/dev/ublk-control"), Warning, "run `modprobe ublk_drv` (Linux 6.11); without it disks go through FUSE")
 
 	ns, err := network.New()
 	if d.note("namespaces", "a network namespace takes a tap device", err, Failure, "run `modprobe tun`; a container must be privileged") {

@@ -1,12 +1,11 @@
 #!/usr/bin/env bash
-# make bench, make bench-kvm
-# Usage: bench.sh qemu|firecracker [FLAG...]
+# make bench, make bench-density, make bench-kvm
+# Usage: [BENCH=density] bench.sh qemu|firecracker [FLAG...]
 # shellcheck source=deploy/make/steps.sh
 . "$(dirname "$0")/steps.sh"
 
 need_node
-need_s3
-bench=(bin/aenv-bench sandbox --kernel "$AENV_KERNEL" --base "$AENV_BASE")
+bench=(bin/aenv-bench "${BENCH:-sandbox}" --kernel "$AENV_KERNEL" --base "$AENV_BASE")
 if [[ $1 == firecracker ]]; then
   need_firecracker
   bench+=(--runtime firecracker)
