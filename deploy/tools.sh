@@ -127,6 +127,18 @@ need_wheels() {
   ensure "$TOOLS/$1" "$({ distro && cat "$2"; } | digest)" download_wheels "$2"
 }
 
+# need_golangci_lint sets GOLANGCI_LINT. Building it takes minutes.
+need_golangci_lint() {
+  local version=2.12.2
+  if command -v micromamba >/dev/null; then
+    need_conda linter "golangci-lint=$version"
+    export GOLANGCI_LINT=$TOOLS/linter/bin/golangci-lint
+  else
+    need_go_tool "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$version"
+    export GOLANGCI_LINT=$TOOLS/golangci-lint
+  fi
+}
+
 # usable_nodejs succeeds if the host's Node.js suits the SDK and runs TypeScript.
 usable_nodejs() {
   command -v npm >/dev/null && not_older "$(node -p 'process.features.typescript ? process.versions.node : 0')" 22.19.0

@@ -5,7 +5,7 @@
 
 need_packages ca-certificates shellcheck
 need_go
-need_go_tool github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+need_golangci_lint
 need_python
 need_venv interpreter-types "$ROOT/test/compat/types.txt"
 need_typescript
@@ -40,7 +40,7 @@ check "mypy of the code interpreter" "$PYTHON" -m mypy --strict --cache-dir=/dev
 check tsc "$NODE_MODULES/.bin/tsc" --project "$scratch/ts"
 check biome env -C test/sdk/ts "$NODE_MODULES/.bin/biome" check --error-on-warnings
 check "go vet" go vet ./...
-check golangci-lint "$TOOLS/golangci-lint" run --allow-parallel-runners ./...
+check golangci-lint "$GOLANGCI_LINT" run --allow-parallel-runners ./...
 check "linux/arm64 build" env GOOS=linux GOARCH=arm64 go build -o /dev/null ./...
 check "darwin/arm64 build" env GOOS=darwin GOARCH=arm64 go build -o /dev/null "${portable[@]}"
 
