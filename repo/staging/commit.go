@@ -83,7 +83,8 @@ func (a *Area) startCommit(name string) (*commit, error) {
 }
 
 func (a *Area) writeManifest(ctx context.Context, about about, tops []*Layer) (repo.Digest, error) {
-	if err := a.store(ctx, tops); err != nil {
+	// Only a snapshot or a template commits a shared capture, and its client waits.
+	if err := a.store(ctx, tops, haste(about.Shared)); err != nil {
 		return repo.Digest{}, err
 	}
 	m := &repo.Manifest{Parent: about.Parent, Image: about.Image, Machine: about.Machine, Annotations: about.Annotations}
@@ -108,7 +109,7 @@ func (a *Area) settle(tops []*Layer) {
 	}
 	tops = retain(tops)
 	a.workers.Go(func() {
-		if err := a.store(a.ctx, tops); err != nil && a.ctx.Err() == nil {
+		if err := a.store(a.ctx, tops, leisurely); err != nil && a.ctx.Err() == nil {
 			slog.Warn("cannot upload staged files", "error", err)
 		}
 		a.mu.Lock()
@@ -128,7 +129,7 @@ func (l *Lineage) UploadDisks(ctx context.Context) error {
 	}
 	tops := retain(disks(l.tops))
 	a.workers.Go(func() {
-		result <- a.store(a.ctx, tops)
+		result <- a.store(a.ctx, tops, hurried)
 		a.mu.Lock()
 		defer a.unlock()
 		a.release(tops...)
@@ -157,7 +158,7 @@ func (l *Lineage) boundDepth(ctx context.Context) error {
 		if busy != nil {
 			err = wait(ctx, busy)
 		} else {
-			err = a.store(ctx, l.tops)
+			err = a.store(ctx, l.tops, hurried)
 		}
 		if err != nil {
 			return fmt.Errorf("%w: %d generations await their upload: %w", ErrFull, maxDepth, err)
@@ -176,7 +177,7 @@ func wait(ctx context.Context, done <-chan struct{}) error {
 
 // store brings layers that the caller has retained into their committed form,
 // in one round for each shared layer below them and one for the rest.
-func (a *Area) store(ctx context.Context, tops []*Layer) error {
+func (a *Area) store(ctx context.Context, tops []*Layer, speed haste) error {
 	for {
 		a.mu.Lock()
 		targets, busy := nextTargets(tops)
@@ -190,7 +191,7 @@ func (a *Area) store(ctx context.Context, tops []*Layer) error {
 		case len(uploads) == 0:
 			return nil
 		default:
-			err = a.upload(ctx, uploads)
+			err = a.upload(ctx, uploads, speed)
 			a.finish(uploads, err == nil)
 		}
 		if err != nil {

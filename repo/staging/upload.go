@@ -22,17 +22,25 @@ type upload struct {
 	volume repo.Volume // below the files at first, and with them after success
 }
 
+// haste says whether an upload takes every core, or gives way to guests.
+type haste bool
+
+const hurried, leisurely haste = true, false
+
 // upload returns once the new layers are durable.
-func (a *Area) upload(ctx context.Context, uploads []*upload) error {
+func (a *Area) upload(ctx context.Context, uploads []*upload, speed haste) error {
 	select {
 	case a.slots <- struct{}{}:
 		defer func() { <-a.slots }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	w := a.repo.NewWriter(ctx, repo.WriterOptions{Stored: a.cfg.Stored, Workers: max(1, runtime.GOMAXPROCS(0)/2)})
+	options, pace := repo.WriterOptions{Stored: a.cfg.Stored}, newPacer(nil)
+	if speed == leisurely {
+		options.Workers, pace = max(1, runtime.GOMAXPROCS(0)/2), newPacer(a.cfg.Reads)
+	}
+	w := a.repo.NewWriter(ctx, options)
 	defer w.Close()
-	pace := newPacer(a.cfg.Reads)
 	for _, u := range uploads {
 		if err := u.write(ctx, w, pace); err != nil {
 			return fmt.Errorf("commit volume %s: %w", u.volume.Name, err)
