@@ -55,6 +55,11 @@ func (u *Upper) Write(p []byte, off int64) error {
 	if _, err := u.file.WriteAt(p, blockSize+off); err != nil {
 		return err
 	}
+	u.mark(off, length)
+	return nil
+}
+
+func (u *Upper) mark(off, length int64) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.bytes.Add(u.growth(off, length))
@@ -68,7 +73,6 @@ func (u *Upper) Write(p []byte, off int64) error {
 		g[sector%groupSectors/64] |= ^uint64(0) >> (64 - n) << (sector % 64)
 		sector += n
 	}
-	return nil
 }
 
 // Bytes is the room that the written sectors take. A nil Upper is an empty one.
@@ -153,20 +157,33 @@ func (u *Upper) Seal() (*File, error) {
 	return &File{u.file, extents}, nil
 }
 
+// extents runs while the VM is frozen, so it takes the bitmaps a word at a time,
+// and allocates once.
 func (u *Upper) extents() []Extent {
 	u.mu.RLock()
 	defer u.mu.RUnlock()
-	var extents []Extent
-	for _, g := range slices.Sorted(maps.Keys(u.written)) {
-		end := (g + 1) * groupSectors
-		for from := u.seek(g*groupSectors, end, true); from < end; {
-			to := u.seek(from, end, false)
-			if last := len(extents) - 1; last >= 0 && extents[last].end() == from*Sector {
-				extents[last].Length += (to - from) * Sector
-			} else {
-				extents = append(extents, Extent{from * Sector, (to - from) * Sector, blockSize + from*Sector})
+	var most int
+	for _, g := range u.written {
+		var carry uint64
+		for _, word := range g {
+			most += bits.OnesCount64(word &^ (word<<1 | carry)) // where runs start
+			carry = word >> 63
+		}
+	}
+	extents := make([]Extent, 0, most)
+	for _, number := range slices.Sorted(maps.Keys(u.written)) {
+		for i, word := range u.written[number] {
+			for word != 0 {
+				first := bits.TrailingZeros64(word)
+				run := bits.TrailingZeros64(^(word >> first))
+				word &= ^uint64(0) << (first + run)
+				off, length := (number*groupSectors+int64(i*64+first))*Sector, int64(run)*Sector
+				if last := len(extents) - 1; last >= 0 && extents[last].end() == off {
+					extents[last].Length += length
+				} else {
+					extents = append(extents, Extent{off, length, blockSize + off})
+				}
 			}
-			from = u.seek(to, end, true)
 		}
 	}
 	return extents
