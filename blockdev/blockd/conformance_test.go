@@ -323,9 +323,9 @@ func quotaStopsOneRun(t *testing.T, newNode nodeMaker) {
 	require.Eventually(t, func() bool { return n.status().StagingBytes == 0 }, patience, poll)
 }
 
-// The default quota is the disk's size, and refuses nothing while the store works.
+// The default quota is the disk's size, and only ever makes a write wait.
 func quotaCountsUncommittedCaptures(t *testing.T, newNode nodeMaker) {
-	n := newNode(func(cfg *Config) { cfg.ReadDeadline = 5 * time.Second })
+	n := newNode()
 	v := n.boot()
 	disk := v.disk()
 	for round := range 3 {
@@ -335,8 +335,14 @@ func quotaCountsUncommittedCaptures(t *testing.T, newNode nodeMaker) {
 		v.requireCapture(fmt.Sprint("c", round))
 	}
 	n.outage()
-	_, err := v.fill(disk, 9, 0, diskSize)
-	require.Error(t, errors.Join(err, disk.Sync()))
+	result := make(chan error)
+	go func() {
+		_, err := v.fill(disk, 9, 0, diskSize)
+		result <- errors.Join(err, disk.Sync())
+	}()
+	n.waitForStalls(1)
 	require.Less(t, n.status().StagingBytes, int64(diskSize*5/4))
 	n.outage()
+	require.NoError(t, <-result)
+	v.requireCapture("last")
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"flag"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -35,6 +36,10 @@ const (
 // TestMain lets the test binary stand in for the server's executable.
 func TestMain(m *testing.M) {
 	if len(os.Args) < 2 || os.Args[1] != "block-server" {
+		// `make test-kvm` is here for ublk. The rest does not depend on the kernel's having it.
+		if flag.Parse(); os.Getenv("AENV_TEST_RUNTIME") == "firecracker" && flag.Lookup("test.run").Value.String() == "" {
+			_ = flag.Set("test.run", "^Test(Disks$|Ublk|ChoiceOfFrontend|ServerIsShielded)")
+		}
 		os.Exit(m.Run())
 	}
 	_ = unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGTERM), 0, 0, 0)

@@ -3,6 +3,7 @@ package stack
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"syscall"
 	"time"
 
@@ -34,7 +35,7 @@ func NewQuota(limit int64, lineage *staging.Lineage, disks []*Stack) *Quota {
 // by uploading the staged files, and waits out a failing store until ctx ends. If
 // the uppers alone leave none, it gives an EDQUOT. Rewriting needs no room.
 func (q *Quota) Admit(ctx context.Context, s *Stack, off, length int64) error {
-	for {
+	for warned := false; ; {
 		var uppers, staged int64
 		for _, disk := range q.disks {
 			t := disk.top.Load()
@@ -51,6 +52,10 @@ func (q *Quota) Admit(ctx context.Context, s *Stack, off, length int64) error {
 			return ctx.Err()
 		}
 		if err := q.lineage.UploadDisks(ctx); err != nil {
+			if !warned && ctx.Err() == nil {
+				slog.Warn("a write waits for the store", "volume", s.name, "offset", off, "error", err)
+				warned = true
+			}
 			select {
 			case <-ctx.Done():
 				return fmt.Errorf("%w: earlier captures fill the disk quota: %w", context.Cause(ctx), err)
