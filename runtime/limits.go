@@ -2,7 +2,6 @@ package runtime
 
 import (
 	"errors"
-	"path/filepath"
 
 	"github.com/prometheus/procfs"
 
@@ -34,9 +33,7 @@ func HostMemory() (available, total int64, err error) {
 		return 0, 0, errors.Join(errors.New("cannot read the host's memory"), err)
 	}
 	available, total = int64(*info.MemAvailableBytes), int64(*info.MemTotalBytes)
-	// A directory that is no cgroup has no limit.
-	for group, _ := cgroup.New(); len(group.Memory) > len("/sys/fs/cgroup"); {
-		group.Memory = filepath.Dir(group.Memory)
+	for _, group := range cgroup.Ancestors() {
 		if room, limit, limited := group.Room(); limited {
 			available, total = min(available, room), min(total, limit)
 		}

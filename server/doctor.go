@@ -92,7 +92,7 @@ func (d *doctor) kernel() {
 
 	version, err := runtime.CheckLimits()
 	d.note("cgroups", fmt.Sprintf("version %d limits each VMM's CPU, memory and threads", version), err, Warning,
-		"mount cgroup2 writable with the cpu, memory and pids controllers; in a container, use the host's cgroup namespace")
+		"mount cgroup2 writable with the cpu, memory and pids controllers; a container must be privileged")
 
 	const wantFiles = 1 << 16
 	var files unix.Rlimit

@@ -1,6 +1,7 @@
 package firecracker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,8 +34,8 @@ type api struct {
 func newAPI(process *vmm.Process) *api {
 	transport := openapi.New(client.DefaultHost, client.DefaultBasePath, client.DefaultSchemes)
 	// The idle connection closes itself when the process exits.
-	transport.Transport = &http.Transport{
-		DisableCompression: true,
+	transport.Transport = bounded{&http.Transport{
+		DisableCompression: true, MaxResponseHeaderBytes: vmm.MaxReply,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			conn, err := process.Dial(ctx, socketName)
 			if err != nil {
@@ -42,8 +43,19 @@ func newAPI(process *vmm.Process) *api {
 			}
 			return conn, nil
 		},
-	}
+	}}
 	return &api{process, client.New(transport, nil).Operations, &http.Client{Transport: transport.Transport}}
+}
+
+// bounded cuts off a reply that is too long.
+type bounded struct{ next http.RoundTripper }
+
+func (b bounded) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := b.next.RoundTrip(req)
+	if err == nil {
+		resp.Body = http.MaxBytesReader(nil, resp.Body, vmm.MaxReply)
+	}
+	return resp, err
 }
 
 // explain names the request that failed, and the process's exit if that is the cause.
@@ -162,21 +174,23 @@ func (a *api) checkFrozen(ctx context.Context) error {
 	return err
 }
 
-func (a *api) snapshot(ctx context.Context, kind string, to runtime.Capture) error {
-	state, back, err := a.process.Lend(to.State, 0)
-	if err != nil {
-		return a.process.Explain(ctx, err)
+func (a *api) snapshot(ctx context.Context, kind string, to runtime.Capture) (err error) {
+	var names [2]string
+	// A memory file of another size would be truncated first, which makes ext4 write it out.
+	sizes := [2]int64{0, a.process.MemoryBytes}
+	for i, path := range [2]string{to.State, to.Memory} {
+		name, back, lendErr := a.process.Lend(path, sizes[i])
+		if names[i] = name; lendErr != nil {
+			return a.process.Explain(ctx, lendErr)
+		}
+		defer func() {
+			backErr := back()
+			err = cmp.Or(err, backErr)
+		}()
 	}
-	defer back()
-	// A file of another size would be truncated first, which makes ext4 write it out.
-	memory, back, err := a.process.Lend(to.Memory, a.process.MemoryBytes)
-	if err != nil {
-		return a.process.Explain(ctx, err)
-	}
-	defer back()
 	return a.process.Writing(func() error {
 		_, err := a.ops.CreateSnapshot(operations.NewCreateSnapshotParamsWithContext(ctx).WithBody(&models.SnapshotCreateParams{
-			SnapshotType: kind, SnapshotPath: &state, MemFilePath: &memory,
+			SnapshotType: kind, SnapshotPath: &names[0], MemFilePath: &names[1],
 		}))
 		return a.explain(ctx, "create snapshot", err)
 	})

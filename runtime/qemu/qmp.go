@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"sync/atomic"
@@ -64,8 +65,10 @@ func (m *monitor) read(exited <-chan struct{}) {
 	defer close(m.ended)
 	defer close(m.replies)
 	defer m.conn.Close()
-	for decoder := json.NewDecoder(m.conn); ; {
+	input := &io.LimitedReader{R: m.conn}
+	for decoder := json.NewDecoder(input); ; {
 		var msg message
+		input.N = vmm.MaxReply
 		if decoder.Decode(&msg) != nil {
 			return
 		}

@@ -118,7 +118,7 @@ func (v *vm) Dump(ctx context.Context, dir string) error {
 	if err != nil {
 		return err
 	}
-	defer back()
+	defer back() //nolint:errcheck // Nothing reads a dump.
 	steps := []request{
 		{Execute: "migrate-set-capabilities", Arguments: args{"capabilities": []args{{"capability": "events", "state": true}}}},
 		{Execute: "migrate-set-parameters", Arguments: args{"max-bandwidth": int64(1) << 40}},

@@ -48,6 +48,9 @@ func TestPooledSandboxesAreFresh(t *testing.T) {
 	n := siblingNode(t, "[pool]\nvmms = 1\nsandboxes = {base = 2}\n")
 	n.awaitPools(t, 1, 2)
 	time.Sleep(3 * time.Second) // for their clocks to fall behind
+	closed := n.createWith(t, api.NewSandbox{TemplateID: "base", AllowInternetAccess: new(false)})
+	require.Contains(t, closed.steps(), "volumes", "it has run with the network open")
+	require.NoError(t, n.Delete(t.Context(), closed.SandboxID))
 	var boxes []*box
 	for i := range 2 {
 		before := time.Now().Unix()

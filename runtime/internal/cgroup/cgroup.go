@@ -108,17 +108,18 @@ func (g Group) OutOfMemory() bool {
 }
 
 // Room returns how much more memory the group's own limit allows, counting
-// inactive file pages as free. It reports false if there is no limit.
+// file pages as free. It reports false if there is no limit.
 func (g Group) Room() (room, limit int64, limited bool) {
-	limitFile, usageFile, inactive := "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"
+	limitFile, usageFile, subtree := "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"
 	if g.Unified {
-		limitFile, usageFile, inactive = "memory.max", "memory.current", "inactive_file"
+		limitFile, usageFile, subtree = "memory.max", "memory.current", ""
 	}
 	const unlimited = 1 << 62
 	if limit = field(g.Memory, limitFile, ""); limit <= 0 || limit >= unlimited {
 		return 0, 0, false
 	}
-	return limit - field(g.Memory, usageFile, "") + field(g.Memory, "memory.stat", inactive), limit, true
+	files := field(g.Memory, "memory.stat", subtree+"inactive_file") + field(g.Memory, "memory.stat", subtree+"active_file")
+	return limit - field(g.Memory, usageFile, "") + files, limit, true
 }
 
 // Remove waits a moment for the last member to leave. An absent group is no error.

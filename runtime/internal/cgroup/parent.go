@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -18,7 +19,7 @@ import (
 // limits hold for its VMMs too. On v2 a group with processes can have no limited
 // children, so it is "aenv" in the nearest group above that can.
 var parent = sync.OnceValues(func() (Group, error) {
-	own, top, err := Own()
+	own, top, err := find()
 	if err == nil && own.Unified {
 		own, err = delegate(own.Memory, top)
 	}
@@ -33,8 +34,20 @@ var parent = sync.OnceValues(func() (Group, error) {
 	return own, nil
 })
 
-// Own returns this process's group, and the top of its memory hierarchy.
-func Own() (own Group, top string, err error) {
+// Ancestors are the groups whose limits of memory hold for VMMs.
+var Ancestors = sync.OnceValue(func() (groups []Group) {
+	own, top, _ := find() // without cgroups there are none
+	if p, err := parent(); err == nil {
+		own = p
+	}
+	for ; top != "" && strings.HasPrefix(own.Memory, top); own.Memory = filepath.Dir(own.Memory) {
+		groups = append(groups, own)
+	}
+	return groups
+})
+
+// find returns this process's group, and the top of its memory hierarchy.
+func find() (own Group, top string, err error) {
 	self, err := procfs.Self()
 	if err != nil {
 		return own, "", err
@@ -48,7 +61,7 @@ func Own() (own Group, top string, err error) {
 		return own, "", err
 	}
 	// The controller "" is that of v2.
-	find := func(controller string) (dir, top string) {
+	locate := func(controller string) (dir, top string) {
 		for _, m := range memberships {
 			if !slices.Contains(m.Controllers, controller) && (controller != "" || m.HierarchyID != 0) {
 				continue
@@ -63,11 +76,11 @@ func Own() (own Group, top string, err error) {
 		}
 		return dir, top
 	}
-	own.Memory, top = find("memory")
-	own.CPU, _ = find("cpu")
-	own.PIDs, _ = find("pids")
+	own.Memory, top = locate("memory")
+	own.CPU, _ = locate("cpu")
+	own.PIDs, _ = locate("pids")
 	if own.Memory == "" {
-		own.Memory, top = find("")
+		own.Memory, top = locate("")
 		own.CPU, own.PIDs, own.Unified = own.Memory, own.Memory, true
 	}
 	if own.Memory == "" || own.CPU == "" || own.PIDs == "" {
@@ -80,6 +93,9 @@ func delegate(dir, top string) (Group, error) {
 	const controllers = "+memory +cpu +pids"
 	for ; ; dir = filepath.Dir(dir) {
 		err := write(dir, "cgroup.subtree_control", controllers)
+		if dir == top && errors.Is(err, syscall.EBUSY) { // it is a container's, for the host's top is never busy
+			err = errors.Join(vacate(dir), write(dir, "cgroup.subtree_control", controllers))
+		}
 		if err == nil {
 			break
 		}
@@ -92,6 +108,19 @@ func delegate(dir, top string) (Group, error) {
 		return Group{}, err
 	}
 	return Group{Memory: dir, CPU: dir, PIDs: dir, Unified: true}, write(dir, "cgroup.subtree_control", controllers)
+}
+
+// vacate moves a group's processes into a child, under the same limits.
+func vacate(dir string) error {
+	child := filepath.Join(dir, "node")
+	if err := os.Mkdir(child, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	members, err := os.ReadFile(filepath.Join(dir, "cgroup.procs"))
+	for pid := range strings.FieldsSeq(string(members)) {
+		_ = write(child, "cgroup.procs", pid) // it may have exited, and if it stays that shows
+	}
+	return err
 }
 
 // prune removes the empty groups of nodes that are gone. The kernel refuses to

@@ -57,33 +57,51 @@ func (p *Process) Mapped(name string) string {
 }
 
 // Lend creates a file of the given size at path for the VMM to write, under the
-// name that it returns. Call back when the VMM is done with it.
-func (p *Process) Lend(path string, size int64) (name string, back func(), err error) {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
+// name that it returns. If back succeeds, the VMM can no longer change it.
+func (p *Process) Lend(path string, size int64) (name string, back func() error, err error) {
+	if path, err = filepath.Abs(path); err != nil {
 		return "", nil, err
 	}
-	defer file.Close()
+	// It is never open for writing here, since a child that is just starting would hold that too.
+	if err := unix.Mknod(path, unix.S_IFREG|0o600, 0); err != nil {
+		return "", nil, &fs.PathError{Op: "create", Path: path, Err: err}
+	}
 	if size > 0 {
-		err = file.Truncate(size)
+		err = os.Truncate(path, size)
 	}
 	if err != nil || p.User == 0 {
-		name, absErr := filepath.Abs(path)
-		return name, func() {}, errors.Join(err, absErr)
+		return path, func() error { return nil }, err
 	}
 	name = "lent-" + rand.Text()
-	if err := errors.Join(file.Chown(p.User, p.User), p.Give(File{name, path, true})); err != nil {
+	if err := errors.Join(os.Chown(path, p.User, p.User), p.Give(File{name, path, true})); err != nil {
 		return "", nil, err
 	}
-	return name, func() {
-		_ = os.Chown(path, 0, 0) // it may be gone
+	return name, func() error {
 		// Unmounting waits for every CPU. If it fails, the mount ends with the VMM.
 		go func() {
 			_ = p.inJail(func() error {
 				return errors.Join(unix.Unmount("/"+name, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW), unix.Unlink("/"+name))
 			})
 		}()
+		return p.reclaim(path)
 	}, nil
+}
+
+// reclaim relies on the kernel, which grants no lease on a file that is open for writing.
+func (p *Process) reclaim(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err := errors.Join(file.Chown(0, 0), file.Chmod(0o600)); err != nil {
+		return err
+	}
+	if _, err := unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_RDLCK); errors.Is(err, unix.EAGAIN) {
+		return fmt.Errorf("%s keeps its capture open for writing", p.Runtime)
+	}
+	_, _ = unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_UNLCK) // not every file system has leases
+	return nil
 }
 
 // Take removes and returns a file that the VMM has written in its working directory.

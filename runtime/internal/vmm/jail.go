@@ -40,7 +40,7 @@ func (j *Jail) enter(dir string, user int, cmd *exec.Cmd) (_ *os.File, err error
 	if dir, err = filepath.Abs(dir); err != nil {
 		return nil, err
 	}
-	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+	if err := unix.Unshare(unix.CLONE_NEWNS | unix.CLONE_NEWIPC); err != nil {
 		return nil, os.NewSyscallError("unshare", err)
 	}
 	unix.Umask(0o022) // now the thread's own

@@ -39,6 +39,16 @@ func TestConsoleIsBounded(t *testing.T) {
 	require.LessOrEqual(t, log.Size(), int64(logLimit))
 }
 
+func TestALentFileComesBackForGood(t *testing.T) {
+	p, dir := shell(t, "exec sleep 600")
+	path := filepath.Join(dir, "capture")
+	writer, err := os.Create(path)
+	require.NoError(t, err)
+	require.ErrorContains(t, p.reclaim(path), "keeps its capture open")
+	require.NoError(t, writer.Close())
+	require.NoError(t, p.reclaim(path))
+}
+
 func TestEnvironmentStaysBehind(t *testing.T) {
 	t.Setenv("AENV_API_KEY", "secret")
 	p, _ := shell(t, `echo "key=$AENV_API_KEY."`)

@@ -11,6 +11,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// MaxReply bounds what is read of one message from a VMM, which its guest may have taken over.
+const MaxReply = 1 << 20
+
 // shortPath names a file in dir within the 108 bytes that a socket's path may have.
 func shortPath(dir uintptr, name string) string {
 	return fmt.Sprintf("/proc/self/fd/%d/%s", dir, name)

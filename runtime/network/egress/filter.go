@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"encoding/binary"
 	"net/netip"
 
 	"github.com/google/nftables"
@@ -25,7 +26,7 @@ var (
 
 // writeGuards queues all of the table, with an empty chain for the sandbox's rules.
 // The guards use no set, so that an adoption replaces them in one step.
-func (f *firewall) writeGuards(g *guards, s slot) {
+func (f *firewall) writeGuards(g *guards, s slot, vmmUser int) {
 	f.reset(linkTable)
 	var guard []clause
 	for _, part := range g.closed {
@@ -63,6 +64,8 @@ func (f *firewall) writeGuards(g *guards, s slot) {
 		rule(fromGuest, ipVersion.isNot(0x45), drop), // an option could hold a source route
 		rule(fromGuest, ipTarget.is(gatewayIP.AsSlice()...), untracked))
 	f.chain(hook(linkTable, "output", nftables.ChainHookOutput, nftables.ChainPriorityRaw),
+		// The VMM itself has no business on the network.
+		rule(socketOwner.is(binary.NativeEndian.AppendUint32(nil, uint32(vmmUser))...), drop),
 		rule(outDevice.is(tapName...), untracked))
 	f.chain(hook(linkTable, "input", nftables.ChainHookInput, nftables.ChainPriorityFilter),
 		rule(inDevice.isNot(tapName...), drop))

@@ -51,6 +51,24 @@ func (g *guest) answersTheNode() {
 	require.Equal(g.t, addr.GatewayIP, seen)
 }
 
+func TestTheVMMItselfSendsNothing(t *testing.T) {
+	ns := open(t, Options{}).guest(t, widest).link.Namespace()
+	sendAs := func(user int) error {
+		return ns.Do(func() error {
+			check(unix.Setfsuid(user))
+			conn, err := net.Dial("udp4", withPort(siteA))
+			check(unix.Setfsuid(0))
+			if err == nil {
+				defer conn.Close()
+				_, err = conn.Write([]byte("hello"))
+			}
+			return err
+		})
+	}
+	require.NoError(t, sendAs(0))
+	require.ErrorIs(t, sendAs(must(ns.User())), unix.EPERM)
+}
+
 func TestGuardedAddresses(t *testing.T) {
 	g := open(t, Options{Closed: []string{siteB}}).guest(t, widest)
 	guarded := append([]string{hostPublic, hostPrivate, linkLocal, siteB}, privateSites...)

@@ -88,7 +88,11 @@ func (l *Link) setUp() (err error) {
 		if l.sets, err = f.makeSets(l.policy.denied, l.resolved); err != nil {
 			return err
 		}
-		f.writeGuards(l.router.guards, l.uplink.slot)
+		user, err := l.ns.User()
+		if err != nil {
+			return err
+		}
+		f.writeGuards(l.router.guards, l.uplink.slot, user)
 		f.writeRules(l.sets, old)
 		return nil
 	})

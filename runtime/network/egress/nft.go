@@ -109,16 +109,17 @@ var (
 		{&expr.Reject{Type: unix.NFT_REJECT_ICMP_UNREACH, Code: 13}}, // administratively prohibited
 	}
 
-	inDevice   = clause{&expr.Meta{Key: expr.MetaKeyIIFNAME, Register: 1}}
-	outDevice  = clause{&expr.Meta{Key: expr.MetaKeyOIFNAME, Register: 1}}
-	protocol   = clause{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}}
-	ipVersion  = field(expr.PayloadBaseNetworkHeader, 0, 1) // and the header's length
-	ipSource   = field(expr.PayloadBaseNetworkHeader, 12, 4)
-	ipTarget   = field(expr.PayloadBaseNetworkHeader, 16, 4)
-	tcpFlags   = field(expr.PayloadBaseTransportHeader, 13, 1)
-	flowState  = flow(expr.CtKeySTATE)
-	flowStatus = flow(expr.CtKeySTATUS)
-	flowMark   = flow(expr.CtKeyMARK)
+	inDevice    = clause{&expr.Meta{Key: expr.MetaKeyIIFNAME, Register: 1}}
+	outDevice   = clause{&expr.Meta{Key: expr.MetaKeyOIFNAME, Register: 1}}
+	socketOwner = clause{&expr.Meta{Key: expr.MetaKeySKUID, Register: 1}}
+	protocol    = clause{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}}
+	ipVersion   = field(expr.PayloadBaseNetworkHeader, 0, 1) // and the header's length
+	ipSource    = field(expr.PayloadBaseNetworkHeader, 12, 4)
+	ipTarget    = field(expr.PayloadBaseNetworkHeader, 16, 4)
+	tcpFlags    = field(expr.PayloadBaseTransportHeader, 13, 1)
+	flowState   = flow(expr.CtKeySTATE)
+	flowStatus  = flow(expr.CtKeySTATUS)
+	flowMark    = flow(expr.CtKeyMARK)
 	// The peer and its port are where a flow's first packet went, whichever way this one goes.
 	flowPeer = flow(expr.CtKeyDST)
 	flowPort = flow(expr.CtKeyPROTODST)

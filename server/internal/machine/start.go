@@ -23,6 +23,8 @@ type Launch struct {
 	Init    guest.Init
 	// Urgent puts it ahead of the other starts that wait.
 	Urgent bool
+	// Admitted says that the node has had room for it until just now, so it need not wait at all.
+	Admitted bool
 }
 
 // Network is what a machine may reach, and what of it may be reached.
@@ -42,11 +44,13 @@ func (h *Host) Start(ctx context.Context, l Launch) (*Machine, error) {
 	}
 	m := &Machine{host: h, run: l.Run, model: l.Model, hideLocalhost: l.Network.HideLocalhost, clock: new(Timing)}
 	m.clock.begin()
-	leave, err := h.Gate.Enter(ctx, l.Urgent)
-	if err != nil {
-		return nil, err
+	if !l.Admitted {
+		leave, err := h.Gate.Enter(ctx, l.Urgent)
+		if err != nil {
+			return nil, err
+		}
+		defer leave()
 	}
-	defer leave()
 	m.clock.lap("queue")
 	ctx, cancel := context.WithTimeout(ctx, h.Timeout)
 	defer cancel()

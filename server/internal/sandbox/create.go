@@ -71,7 +71,7 @@ func (m *Manager) spawn(ctx context.Context, settings Settings, b birth) (Record
 	m.starting.Add(1)
 	defer m.starting.Add(-1)
 	r := Record{ID: newID(), Settings: settings, Lifetime: b.timeout}
-	ready := m.takeReady(b.source)
+	ready := m.takeReady(b.source, settings.network())
 	if ready != nil {
 		r.ID = ready.id
 	}
@@ -111,7 +111,8 @@ func (m *Manager) start(s *sandbox, r Record, source blockd.Source, timeout time
 	}
 	first := r.Run == 0
 	vm, err := m.launch(s, &r, machine.Launch{
-		Source: source, Model: r.Model, Network: r.network(), Init: r.init(first, source.DiskOnly), Urgent: !first,
+		Source: source, Model: r.Model, Network: r.network(), Init: r.init(first, source.DiskOnly),
+		Urgent: !first, Admitted: r.Parked,
 	})
 	if err != nil {
 		return Record{}, err

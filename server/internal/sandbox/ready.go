@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"time"
 
 	"aenv/blockdev/blockd"
 	"aenv/repo"
@@ -17,7 +18,11 @@ type Ready struct {
 	id       string
 	manifest repo.Digest
 	machine  *machine.Machine
+	made     time.Time
 }
+
+// maxAge bounds how far its monotonic clock jumps under Firecracker, which does not stop that.
+const maxAge = 10 * time.Minute
 
 // NewReadyPool returns a pool for Options.Ready. It follows the template's name
 // when that moves, and stays empty while there is no such template.
@@ -31,11 +36,11 @@ func NewReadyPool(host *machine.Host, templates *template.Catalog, name string, 
 			}
 			r := Record{ID: newID(), Run: 1}
 			vm, err := host.StartReady(ctx, r.runName(), t.Manifest, t.Model)
-			return &Ready{r.ID, t.Manifest, vm}, err
+			return &Ready{r.ID, t.Manifest, vm, time.Now()}, err
 		},
 		Good: func(ctx context.Context, r *Ready) bool {
 			t, err := templates.Get(ctx, name, template.Size{})
-			return r.alive() && !errors.Is(err, fault.ErrNotFound) && (err != nil || t.Manifest == r.manifest)
+			return r.alive() && time.Since(r.made) < maxAge && !errors.Is(err, fault.ErrNotFound) && (err != nil || t.Manifest == r.manifest)
 		},
 		Discard: func(r *Ready) { r.machine.Stop() },
 		Failed: func(err error) {
@@ -48,8 +53,12 @@ func NewReadyPool(host *machine.Host, templates *template.Catalog, name string, 
 
 func (r *Ready) alive() bool { return r.machine.Alive().Err() == nil }
 
-// takeReady returns a machine that has been restored from the source, or nil.
-func (m *Manager) takeReady(source blockd.Source) *Ready {
+// takeReady returns a machine that has been restored from the source, or nil. It
+// has run with nothing denied, so it serves no sandbox that asks for less.
+func (m *Manager) takeReady(source blockd.Source, network machine.Network) *Ready {
+	if len(network.Egress.Deny) > 0 {
+		return nil
+	}
 	for _, p := range m.opts.Ready {
 		if r, ok := p.Take(func(r *Ready) bool { return source == blockd.Source{Manifest: r.manifest} && r.alive() }); ok {
 			return r
