@@ -275,7 +275,7 @@ func fullStagingLosesNothingSilently(t *testing.T, newNode nodeMaker) {
 		t.Skip("SKIPPED: cannot mount a small tmpfs: ", err)
 	}
 	t.Cleanup(func() { require.NoError(t, unix.Unmount(dir, unix.MNT_DETACH)) })
-	v := newNode(func(cfg *Config) { cfg.StagingDir = dir }).boot()
+	v := newNode(func(cfg *Config) { cfg.StagingDir, cfg.ReadDeadline = dir, 300*time.Millisecond }).boot()
 	require.ErrorIs(t, v.sealDisks("c"), ErrFull)
 	require.NoError(t, v.change(1, 0))
 	v.requireFile(v.Disks[0], v.want.disk)

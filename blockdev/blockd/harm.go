@@ -2,8 +2,11 @@ package blockd
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"log/slog"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"aenv/blockdev/internal/fusefs"
@@ -36,6 +39,7 @@ func (s *server) harm(name string) (Harm, error) {
 type failures struct {
 	deadline time.Duration // of a request
 	latest   atomic.Pointer[failure]
+	warned   atomic.Bool // of a full disk
 }
 
 type failure struct {
@@ -43,9 +47,10 @@ type failure struct {
 	text string
 }
 
-// note leaves out a request that its caller gave up, as a killed VMM does.
+// note leaves out a request that its caller gave up, as a killed VMM does, and a
+// write beyond the run's own quota.
 func (f *failures) note(ctx context.Context, op string, began time.Time, err error) error {
-	if err != nil && (ctx.Err() == nil || time.Since(began) >= f.deadline) {
+	if err != nil && !errors.Is(err, syscall.EDQUOT) && (ctx.Err() == nil || time.Since(began) >= f.deadline) {
 		f.latest.Store(&failure{time.Now(), fmt.Sprintf("%s: %.500v", op, err)})
 	}
 	return err
@@ -70,8 +75,25 @@ func (n noted) ReadAt(ctx context.Context, p []byte, off int64) error {
 	return n.failures.note(ctx, "read", time.Now(), n.Device.ReadAt(ctx, p, off))
 }
 
+// roomPoll is how often a write tries a full disk again.
+const roomPoll = 200 * time.Millisecond
+
+// WriteAt outlasts a full disk as a read outlasts an outage. An error would lose
+// what the guest has long acknowledged from its page cache.
 func (n noted) WriteAt(ctx context.Context, p []byte, off int64) error {
-	return n.failures.note(ctx, "write", time.Now(), n.Device.WriteAt(ctx, p, off))
+	began := time.Now()
+	err := n.Device.WriteAt(ctx, p, off)
+	if errors.Is(err, syscall.ENOSPC) && n.failures.warned.CompareAndSwap(false, true) {
+		slog.Warn("a write waits for room in staging", "error", err)
+	}
+	for errors.Is(err, syscall.ENOSPC) && time.Since(began) < n.failures.deadline && ctx.Err() == nil {
+		select {
+		case <-time.After(roomPoll):
+			err = n.Device.WriteAt(ctx, p, off)
+		case <-ctx.Done():
+		}
+	}
+	return n.failures.note(ctx, "write", began, err)
 }
 
 func (m memoryFile) ReadAt(ctx context.Context, p []byte, off int64) error {

@@ -27,6 +27,9 @@ var sysctls = [][2]string{
 	{"ipv4/tcp_syn_linear_timeouts", "60"},
 	// Keep knocking for over 11 minutes, since a guest may be waiting for the store.
 	{"ipv4/tcp_syn_retries", "12"},
+	// A closed connection keeps the namespace alive for as long as it repeats its
+	// farewell to a guest that is gone: by default, 100 s.
+	{"ipv4/tcp_orphan_retries", "2"},
 }
 
 // configure sets up the calling thread's fresh namespace, with the link down.

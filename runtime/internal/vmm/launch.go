@@ -86,7 +86,7 @@ func Start(c Command) (_ *Process, err error) {
 		return nil, err
 	}
 	go p.supervise(func() string {
-		_ = cmd.Wait()
+		p.succeeded.Store(cmd.Wait() == nil)
 		return " (" + cmd.ProcessState.String() + ")"
 	})
 	return p, nil

@@ -45,6 +45,7 @@ type Process struct {
 	pidfd     *pidfd
 	console   *console
 	stopped   atomic.Bool
+	succeeded atomic.Bool
 	done      chan struct{}
 	err       error // set before done is closed
 }
@@ -168,6 +169,9 @@ func (p *Process) Err() error {
 		return nil
 	}
 }
+
+// Succeeded reports whether it has exited with status 0, which after Attach is never known.
+func (p *Process) Succeeded() bool { return p.succeeded.Load() }
 
 // Stop kills the process and returns once it is gone.
 func (p *Process) Stop() error {

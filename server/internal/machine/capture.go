@@ -9,7 +9,6 @@ import (
 
 	"aenv/blockdev/blockd"
 	"aenv/internal/crash"
-	"aenv/repo"
 	"aenv/runtime"
 	"aenv/server/internal/fault"
 )
@@ -90,7 +89,7 @@ func (m *Machine) capture(seal blockd.Seal, keep func(string) error) (string, er
 
 // explain words a failed capture. If the machine has been lost, Err says so on return.
 func (m *Machine) explain(err error) error {
-	if _, lost := m.harm(); errors.Is(lost, blockd.ErrDied) || errors.Is(lost, repo.ErrNotFound) {
+	if m.storageLost() {
 		m.abort(errBlockServer)
 	}
 	if errors.Is(err, blockd.ErrFull) || errors.Is(err, syscall.ENOSPC) {

@@ -19,7 +19,7 @@ import (
 // ErrStorage marks the end of a machine that its memory or disks had failed.
 var ErrStorage = errors.New("its storage failed")
 
-var errBlockServer = fmt.Errorf("%w: the block server died", ErrStorage)
+var errBlockServer = fmt.Errorf("%w: %w", ErrStorage, blockd.ErrDied)
 
 const (
 	// harmTimeout bounds a question that the block server answers from memory.
@@ -29,11 +29,11 @@ const (
 	consoleWidth = 200
 )
 
-// supervise returns once the VMM has exited and Err knows why. storage is closed
-// when the run's files are gone, without which the VMM must not go on.
-func (m *Machine) supervise(storage <-chan struct{}) {
+// supervise returns once the VMM has exited and Err knows why. A VMM must not go
+// on without its files.
+func (m *Machine) supervise() {
 	select {
-	case <-storage:
+	case <-m.storage:
 		m.abort(errBlockServer)
 	case <-m.vm.Done():
 	}
@@ -55,7 +55,7 @@ func (m *Machine) abort(cause error) {
 func (m *Machine) diagnose(exit error) error {
 	harm, err := m.harm()
 	switch {
-	case errors.Is(err, blockd.ErrDied) || errors.Is(err, repo.ErrNotFound):
+	case isRunLost(err):
 		return errBlockServer
 	case harm.Disk != "":
 		return fmt.Errorf("%w: disk %s", ErrStorage, harm.Disk)
@@ -63,6 +63,17 @@ func (m *Machine) diagnose(exit error) error {
 		return fmt.Errorf("%w: memory %s", ErrStorage, harm.Memory)
 	}
 	return exit
+}
+
+// isRunLost reports whether an open run is unknown to the block server, or that is dead.
+func isRunLost(err error) bool {
+	return errors.Is(err, blockd.ErrDied) || errors.Is(err, repo.ErrNotFound)
+}
+
+// storageLost asks, since a call can fail before the server's death is seen.
+func (m *Machine) storageLost() bool {
+	_, err := m.harm()
+	return isRunLost(err)
 }
 
 func (m *Machine) harm() (blockd.Harm, error) {

@@ -77,6 +77,7 @@ func (h *Host) Adopt(ctx context.Context, run string, model repo.Machine, networ
 	ctx, cancel := context.WithTimeout(ctx, h.Timeout)
 	defer cancel()
 	m := &Machine{host: h, run: run, model: model, hideLocalhost: network.HideLocalhost, cumulative: true, clock: new(Timing)}
+	m.storage = h.Blocks.Done()
 	vm, err := h.Runtime.Attach(ctx, h.dir(run))
 	if err == nil {
 		m.link, err = h.Networks.Adopt(vm.PID(), network.Egress)

@@ -31,6 +31,7 @@ type Machine struct {
 	transport     *http.Transport
 	hideLocalhost bool
 	alive         context.Context
+	storage       <-chan struct{}       // closed when its block server has died
 	failure       atomic.Pointer[error] // see Err
 	// cumulative is set while the VMM's record of changed pages cannot be trusted.
 	cumulative bool
@@ -52,9 +53,8 @@ func (m *Machine) attach(vm runtime.VM) {
 	}
 	alive, ended := context.WithCancel(context.Background())
 	m.alive = alive
-	storage := m.host.Blocks.Done()
 	go func() {
-		m.supervise(storage)
+		m.supervise()
 		ended()
 	}()
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 
 	"aenv/blockdev/blockd"
+	"aenv/internal/crash"
 	"aenv/repo"
 	"aenv/runtime"
 	"aenv/runtime/guest"
@@ -55,6 +56,9 @@ func (h *Host) Start(ctx context.Context, l Launch) (*Machine, error) {
 	ctx, cancel := context.WithTimeout(ctx, h.Timeout)
 	defer cancel()
 	if err := m.start(ctx, l); err != nil {
+		if m.storage != nil && m.storageLost() {
+			err = errBlockServer
+		}
 		m.Stop()
 		return nil, err
 	}
@@ -70,7 +74,9 @@ func (m *Machine) start(ctx context.Context, l Launch) error {
 	if err != nil {
 		return err
 	}
+	m.storage = h.Blocks.Done()
 	m.clock.lap("volumes")
+	crash.At("start.opened")
 	spare, err := m.place(l.Network.Egress, files.State != "")
 	if err != nil {
 		return err
@@ -92,6 +98,7 @@ func (m *Machine) start(ctx context.Context, l Launch) error {
 	if err != nil {
 		return err
 	}
+	crash.At("start.restored")
 	m.attach(vm)
 	m.clock.lap("vmm")
 	return m.init(ctx, l.Init)

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"log/slog"
@@ -126,7 +127,10 @@ func (m *Manager) start(s *sandbox, r Record, source blockd.Source, timeout time
 	r.State, r.StartedAt = Running, time.Now().UTC()
 	r.EndAt, r.ExpiresAt, r.Parked = r.StartedAt.Add(timeout), time.Time{}, false
 	r.Capture, r.Manifest, r.DiskOnly = "", repo.Digest{}, false
-	if err := m.update(s, view{r, vm}); err != nil {
+	if err = vm.Err(); err == nil { // else a resume would give up its capture for a dead machine
+		err = m.update(s, view{r, vm})
+	}
+	if err != nil {
 		vm.Stop()
 		return Record{}, err
 	}
@@ -206,7 +210,7 @@ func (m *Manager) Fork(ctx context.Context, id string, count int, timeout time.D
 		m.note(s, "forking", "children", count)
 		if parent = v.Record; v.State == Running {
 			capture, err = v.machine.Checkpoint(false)
-			parent.Egress.Resolved = v.machine.Egress().Resolved
+			parent.Egress.Resolved, parent.Harm = v.machine.Egress().Resolved, cmp.Or(v.machine.DiskFailure(), v.Harm)
 		} else {
 			spawnAll(parent, v.source()) // holding the turn keeps its capture in place
 		}

@@ -56,6 +56,8 @@ func endingOf(err error, console []string) api.Ending {
 	switch {
 	case errors.Is(err, machine.ErrStorage):
 		return api.Ending{Reason: api.StorageFailure, Message: message, Infrastructure: true}
+	case errors.Is(err, runtime.ErrOutOfMemory):
+		return api.Ending{Reason: api.HostOutOfMemory, Message: message, Infrastructure: true}
 	case !errors.Is(err, runtime.ErrGuestExit):
 		return api.Ending{Reason: api.VMMDied, Message: message, Infrastructure: true}
 	}

@@ -187,7 +187,7 @@ func (m *Manager) endIfCaptureLost(s *sandbox, capture string) error {
 	return m.inTurn(s.ctx, s, func(s *sandbox, v view) error {
 		status, err := m.opts.Host.Blocks.Status(s.ctx)
 		if err == nil && v.Capture == capture && !slices.Contains(status.Captures, capture) {
-			m.end(s, api.Ending{Reason: api.StorageFailure, Message: "its capture in staging is damaged", Infrastructure: true})
+			m.end(s, api.Ending{Reason: api.StorageFailure, Message: captureDamaged, Infrastructure: true})
 		}
 		return err
 	})

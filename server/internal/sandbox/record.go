@@ -48,6 +48,8 @@ type Settings struct {
 	KeepForever bool    `json:"keepForever,omitempty"`
 	Egress      Egress  `json:"egress,omitzero"`
 	Ingress     Ingress `json:"ingress,omitzero"`
+	// Harm is the latest request that its disks failed in an earlier run, or an ancestor's did.
+	Harm string `json:"harm,omitempty"`
 }
 
 // Record is all that the node knows of a sandbox. Its maps and slices never change.
@@ -78,8 +80,6 @@ type Record struct {
 	Named bool `json:"named,omitempty"`
 	// Parked says that it was paused only because the node stopped.
 	Parked bool `json:"parked,omitempty"`
-	// Harm is the latest request that its disks failed in an earlier run.
-	Harm string `json:"harm,omitempty"`
 }
 
 // Durable reports whether the sandbox is paused and whole in the repository.

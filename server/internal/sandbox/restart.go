@@ -2,11 +2,14 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"runtime"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -90,18 +93,30 @@ func (m *Manager) recover(s *sandbox, v view, status blockd.Status, console []st
 	case v.State == Running && !slices.Contains(status.Runs, v.runName()):
 		lose(api.NodeLost, "the node went down together with its block server, which held the memory and disks")
 	case v.State == Running:
-		if v.machine, err = m.opts.Host.Adopt(s.ctx, v.runName(), v.Model, v.network()); err != nil {
+		if v.machine, err = m.opts.Host.Adopt(s.ctx, v.runName(), v.Model, v.network()); err == nil {
+			m.show(s, v)
+			m.watch(s, v.machine)
+		} else if errors.Is(err, fs.ErrNotExist) {
+			lose(api.VMMDied, "its VMM ended while the node was down")
+		} else {
 			cause, _, _ := strings.Cut(err.Error(), consoleMark)
-			lose(api.VMMDied, "its VMM ended while the node was down, or could not be taken over: "+cause)
-			return
+			lose(api.VMMDied, "its VMM could not be taken over: "+cause)
 		}
-		m.show(s, v)
-		m.watch(s, v.machine)
-	case !v.Durable() && !slices.Contains(status.Captures, v.Capture):
-		lose(api.NodeLost, "its capture had not reached the disk whole when the node went down")
-	default:
+	case v.Durable() || slices.Contains(status.Captures, v.Capture):
 		m.recoverPaused(s, v)
+	case v.StartedAt.Before(hostBoot()):
+		lose(api.NodeLost, "its capture had not reached the disk whole when the host went down")
+	default:
+		lose(api.StorageFailure, captureDamaged)
 	}
+}
+
+const captureDamaged = "its capture in staging is damaged or missing"
+
+func hostBoot() time.Time {
+	var info syscall.Sysinfo_t
+	_ = syscall.Sysinfo(&info) // it fails only for a bad address
+	return time.Now().Add(-time.Duration(info.Uptime) * time.Second)
 }
 
 func (m *Manager) recoverPaused(s *sandbox, v view) {
