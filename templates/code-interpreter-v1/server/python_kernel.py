@@ -31,6 +31,10 @@ class PythonKernel(Kernel):
         self._client = client = self._manager.client()
         client.context.setsockopt(zmq.RCVHWM, 0)  # or a burst of output would lose messages
         client.start_channels(stdin=False, hb=False, control=False)
+        # wait_for_ready alone asks every second, and a slow kernel would then answer each time.
+        client.kernel_info()
+        while not await client.shell_channel.msg_ready() and await self.alive():
+            await asyncio.sleep(0.1)
         try:
             await client.wait_for_ready()
         except RuntimeError as cause:
