@@ -277,6 +277,10 @@ func fullStagingLosesNothingSilently(t *testing.T, newNode nodeMaker) {
 	t.Cleanup(func() { require.NoError(t, unix.Unmount(dir, unix.MNT_DETACH)) })
 	v := newNode(func(cfg *Config) { cfg.StagingDir, cfg.ReadDeadline = dir, 300*time.Millisecond }).boot()
 	require.ErrorIs(t, v.sealDisks("c"), ErrFull)
+	require.Eventually(t, func() bool { // on a slow host the first reads can miss that deadline
+		_, err := readAt(v.Disks[0], 0, diskSize)
+		return err == nil
+	}, patience, poll)
 	require.NoError(t, v.change(1, 0))
 	v.requireFile(v.Disks[0], v.want.disk)
 

@@ -49,7 +49,7 @@ type deviceInfo struct {
 }
 
 type deviceParams struct {
-	length, types, attributes uint32
+	length, types, _ uint32
 	// The logarithms of four sizes.
 	logicalBlock, physicalBlock, bestIO, leastIO uint8
 
