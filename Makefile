@@ -1,6 +1,6 @@
 # Every target sets up what it needs on Debian 12 or 13 and Ubuntu 22.04 or 24.04.
 
-.PHONY: help build run demo test test-kvm test-compat bench bench-density bench-kvm bench-storage bench-cold bench-disk lint
+.PHONY: help build run demo test test-kvm test-compat bench bench-density bench-kvm bench-storage bench-cold bench-disk lint cross
 .NOTPARALLEL:
 
 # In a pattern, $ is an anchor and no variable.
@@ -48,8 +48,11 @@ bench-disk: ## measure cached disk reads beside a plain file on the same fronten
 bench-storage: ## measure the repository beside restic and its other baselines
 	@deploy/make/bench-storage.sh $(ARGS)
 
-lint: ## run the linters and the cross builds
+lint: ## run the linters
 	@deploy/make/lint.sh
+
+cross: ## check that all compiles for arm64, and the two CLIs for macOS
+	@deploy/make/cross.sh
 
 ## AENV_HOME=DIR          the node's state (/var/lib/aenv)
 ## AENV_CACHE=DIR         guest assets, tools and the lab (/var/cache/aenv)

@@ -24,7 +24,7 @@ type Options struct {
 	Log   *slog.Logger
 }
 
-// ErrRestart, as the cause of the end of Run's context, leaves sandboxes running.
+// ErrRestart leaves sandboxes running if it is the cause of the end of Run's context.
 // The process has to exit before another Run can adopt them.
 var ErrRestart = errors.New("the node is restarting")
 

@@ -81,17 +81,17 @@ func (n *node) bootLarge(size int) *vm {
 	return n.open(n.addImage(int64(size)), want)
 }
 
-// fill writes a range without syncing, and returns how far that went.
-func (v *vm) fill(disk *os.File, seed, from, to int) (int, error) {
+// fill writes a range without syncing.
+func (v *vm) fill(disk *os.File, seed, from, to int) error {
 	const step = 256 << 10
 	for off := from; off < to; off += step {
 		data := random(seed+off, step)
 		n, err := disk.WriteAt(data, int64(off))
 		if copy(v.want.disk[off:], data[:n]); err != nil {
-			return off + n, err
+			return err
 		}
 	}
-	return to, nil
+	return nil
 }
 
 func (v *vm) sealDisks(name string) error {
@@ -150,7 +150,7 @@ func sealHoldsUnsyncedWrites(t *testing.T, newNode nodeMaker) {
 	const size = 20 << 20
 	v := newNode().bootLarge(size)
 	disk := v.disk()
-	_, err := v.fill(disk, 1, 0, size)
+	err := v.fill(disk, 1, 0, size)
 	require.NoError(t, err)
 	require.Greater(t, v.status().StagingBytes, int64(size-12<<20), "little is left for the seal to write")
 	require.NoError(t, v.sealDisks("c"))
@@ -166,7 +166,7 @@ func runsNeverSeeEachOther(t *testing.T, newNode nodeMaker) {
 		v := n.boot()
 		n.requireFile(v.Disks[0], n.fresh.disk)
 		disk := v.disk()
-		_, err := v.fill(disk, round, 0, diskSize)
+		err := v.fill(disk, round, 0, diskSize)
 		require.NoError(t, err)
 		if round%2 == 0 {
 			require.NoError(t, disk.Close())
@@ -195,11 +195,11 @@ func diesWithItsServer(t *testing.T, newNode nodeMaker) {
 	n.outage()
 	stalled := n.reader(v.Disks[0])
 	n.waitForStalls(1)
-	_, err := v.fill(disk, 1, diskSize/2, diskSize)
+	err := v.fill(disk, 1, diskSize/2, diskSize)
 	require.NoError(t, err)
 	n.kill()
 	require.Error(t, stalled.Wait())
-	_, err = v.fill(disk, 2, diskSize/2, diskSize)
+	err = v.fill(disk, 2, diskSize/2, diskSize)
 	require.Error(t, errors.Join(err, disk.Sync()))
 
 	n.outage()
@@ -307,10 +307,10 @@ func quotaStopsOneRun(t *testing.T, newNode nodeMaker) {
 	v, neighbour := n.bootLarge(size), n.boot()
 	disk := v.disk()
 	for round := range 3 { // rewriting takes no more room
-		_, err := v.fill(disk, round, 0, quota)
+		err := v.fill(disk, round, 0, quota)
 		require.NoError(t, errors.Join(err, disk.Sync()))
 	}
-	_, err := v.fill(disk, 3, quota, size)
+	err := v.fill(disk, 3, quota, size)
 	require.Error(t, err)
 	require.NoError(t, disk.Sync(), "what was taken is kept")
 	require.Less(t, n.status().StagingBytes, int64(quota+slack))
@@ -318,7 +318,7 @@ func quotaStopsOneRun(t *testing.T, newNode nodeMaker) {
 	require.NoError(t, neighbour.change(1, 0))
 	neighbour.requireCapture("neighbour")
 	v.requireCapture("full")
-	_, err = v.fill(disk, 4, size-quota, size)
+	err = v.fill(disk, 4, size-quota, size)
 	require.NoError(t, errors.Join(err, disk.Sync()), "what has been captured can be uploaded, which makes room")
 
 	v.close()
@@ -333,7 +333,7 @@ func quotaCountsUncommittedCaptures(t *testing.T, newNode nodeMaker) {
 	v := n.boot()
 	disk := v.disk()
 	for round := range 3 {
-		_, err := v.fill(disk, round, 0, diskSize)
+		err := v.fill(disk, round, 0, diskSize)
 		require.NoError(t, errors.Join(err, disk.Sync()))
 		require.Eventually(t, func() bool { return n.status().StagingBytes < diskSize*5/4 }, patience, poll)
 		v.requireCapture(fmt.Sprint("c", round))
@@ -341,7 +341,7 @@ func quotaCountsUncommittedCaptures(t *testing.T, newNode nodeMaker) {
 	n.outage()
 	result := make(chan error)
 	go func() {
-		_, err := v.fill(disk, 9, 0, diskSize)
+		err := v.fill(disk, 9, 0, diskSize)
 		result <- errors.Join(err, disk.Sync())
 	}()
 	n.waitForStalls(1)

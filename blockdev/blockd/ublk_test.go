@@ -151,7 +151,7 @@ func TestUblkOutlivesItsHolder(t *testing.T) {
 	needFrontend(t, Ublk)
 	n := newNodeOn(t, Ublk)
 	v := n.boot()
-	_, err := v.fill(v.disk(), 1, 0, diskSize)
+	err := v.fill(v.disk(), 1, 0, diskSize)
 	require.NoError(t, err)
 	stats, _ := filepath.Glob("/proc/[0-9]*/stat")
 	server, killed := strconv.Itoa(n.status().PID), 0

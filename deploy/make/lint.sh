@@ -26,10 +26,6 @@ cp -r test/sdk/ts "$scratch/ts"
 ln -sfT "$NODE_MODULES" "$scratch/ts/node_modules"
 
 mapfile -t scripts < <(grep -rlIE --exclude-dir={.git,bin} '^#!.*\b(ba)?sh$|^# shellcheck shell=' --exclude='*.'{go,md,py,ts} .)
-portable=()
-for dir in cmd/*; do
-  [[ $dir != cmd/aenv && $dir != cmd/aenv-repo ]] || portable+=("./$dir")
-done
 
 check shellcheck shellcheck -x "${scripts[@]}"
 check "ruff check" "$PYTHON" -m ruff check -q --no-cache .
@@ -41,7 +37,5 @@ check tsc "$NODE_MODULES/.bin/tsc" --project "$scratch/ts"
 check biome env -C test/sdk/ts "$NODE_MODULES/.bin/biome" check --error-on-warnings
 check "go vet" go vet ./...
 check golangci-lint "$GOLANGCI_LINT" run --allow-parallel-runners ./...
-check "linux/arm64 build" env GOOS=linux GOARCH=arm64 go build -o /dev/null ./...
-check "darwin/arm64 build" env GOOS=darwin GOARCH=arm64 go build -o /dev/null "${portable[@]}"
 
 ((${#failed[@]} == 0)) || die "FAILED: $(IFS=, && echo "${failed[*]}")"

@@ -71,7 +71,7 @@ func TestCLIAuth(t *testing.T) {
 func TestCLIUsage(t *testing.T) {
 	u := newCLIUser(t)
 	for message, args := range map[string][]string{
-		`unknown command "strat"`:        {"strat"},
+		`unknown command "stort"`:        {"stort"},
 		`unknown command "lss"`:          {"template", "lss"},
 		"missing COMMAND":                {"exec", "id", "--"},
 		"SANDBOX is empty":               {"rm", ""},

@@ -114,7 +114,7 @@ func checkReply(resp *http.Response) error {
 	body, err := io.ReadAll(resp.Body)
 	resp.Body.Close()
 	if resp.Body = io.NopCloser(bytes.NewReader(body)); err != nil {
-		return nil // the node or the client has gone
+		return nil //nolint:nilerr // The node or the client has gone
 	}
 	return openapi3filter.ValidateResponse(req.Context(), &openapi3filter.ResponseValidationInput{
 		RequestValidationInput: &openapi3filter.RequestValidationInput{Request: req, PathParams: params, Route: route},

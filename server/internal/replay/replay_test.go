@@ -15,7 +15,7 @@ func TestOnce(t *testing.T) {
 		require.NoError(t, err)
 		return l
 	}
-	count := func() (int, error) { calls++; return calls, nil }
+	count := func() (int, error) { calls++; return calls, t.Context().Err() }
 	expect := func(l *Log, key, request string, want int, wantErr error) {
 		t.Helper()
 		got, err := Once(l, key, []byte(request), count)

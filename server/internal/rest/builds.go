@@ -3,7 +3,6 @@ package rest
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"net/http"
 	"net/url"
 	"slices"
@@ -104,7 +103,7 @@ func (s *Service) readBuild(r *http.Request) (status api.BuildStatus, limit int,
 
 func (s *Service) buildStatus(r *http.Request) (reply, error) {
 	var c checker
-	offset := c.param(r.URL.Query(), "logsOffset", 0, 0, math.MaxInt64)
+	offset := c.param(r.URL.Query(), "logsOffset", 0)
 	if c.err != nil {
 		return reply{}, c.err
 	}
@@ -117,7 +116,7 @@ func (s *Service) buildStatus(r *http.Request) (reply, error) {
 // buildLogs reads forward or backward from a time in Unix milliseconds.
 func (s *Service) buildLogs(r *http.Request) (reply, error) {
 	var c checker
-	cursor := c.param(r.URL.Query(), "cursor", 0, 0, math.MaxInt64)
+	cursor := c.param(r.URL.Query(), "cursor", 0)
 	direction := cmp.Or(r.URL.Query().Get("direction"), "forward")
 	if c.err != nil {
 		return reply{}, c.err

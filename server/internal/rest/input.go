@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"net/url"
 	"reflect"
@@ -170,7 +171,7 @@ func empty(value any) bool {
 }
 
 // param returns a whole number of the query, or absent if it was not sent.
-func (c *checker) param(query url.Values, name string, absent, least, most int64) int64 {
+func (c *checker) param(query url.Values, name string, absent int64) int64 {
 	if query.Get(name) == "" {
 		return absent
 	}
@@ -178,5 +179,5 @@ func (c *checker) param(query url.Values, name string, absent, least, most int64
 	if err != nil {
 		c.fail(invalid("%s must be a whole number, not %.40q", name, query.Get(name)))
 	}
-	return c.number(name, &value, absent, least, most)
+	return c.number(name, &value, absent, 0, math.MaxInt64)
 }

@@ -36,8 +36,8 @@ func (s *Service) logsV1(r *http.Request) (reply, error) {
 func (s *Service) events(r *http.Request, from string) ([]api.SandboxLogEntry, error) {
 	var c checker
 	query := r.URL.Query()
-	first, last := c.param(query, from, 0, 0, math.MaxInt64), int64(math.MaxInt64)
-	limit := c.param(query, "limit", maxEvents, 0, math.MaxInt64)
+	first, last := c.param(query, from, 0), int64(math.MaxInt64)
+	limit := c.param(query, "limit", maxEvents)
 	var least slog.Level
 	if least.UnmarshalText([]byte(cmp.Or(query.Get("level"), "debug"))) != nil {
 		c.fail(invalid("level must be debug, info, warn or error, not %.40q", query.Get("level")))

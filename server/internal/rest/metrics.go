@@ -13,7 +13,7 @@ import (
 func (s *Service) metrics(r *http.Request) (reply, error) {
 	var c checker
 	query := r.URL.Query()
-	start, end := c.param(query, "start", 0, 0, math.MaxInt64), c.param(query, "end", math.MaxInt64, 0, math.MaxInt64)
+	start, end := c.param(query, "start", 0), c.param(query, "end", math.MaxInt64)
 	if c.err != nil {
 		return reply{}, c.err
 	}

@@ -123,7 +123,7 @@ func (m *Manager) Delete(id string) error {
 	return nil
 }
 
-func (m *Manager) forget(id string) *sandbox {
+func (m *Manager) forget(id string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	s := m.sandboxes[id]
@@ -132,7 +132,6 @@ func (m *Manager) forget(id string) *sandbox {
 		m.ended.Add(id, s.history)
 	}
 	delete(m.sandboxes, id)
-	return s
 }
 
 // destroy removes a sandbox whose turn the caller holds. Its committer, if any,

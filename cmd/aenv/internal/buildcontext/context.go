@@ -77,27 +77,27 @@ func (c *Context) resolve(name string) (string, fs.FileInfo, error) {
 	} else if err != nil {
 		return "", nil, err
 	}
-	real, err := filepath.Rel(c.dir, local)
-	if err != nil || !filepath.IsLocal(real) {
+	resolved, err := filepath.Rel(c.dir, local)
+	if err != nil || !filepath.IsLocal(resolved) {
 		return "", nil, fmt.Errorf("%s is a link that leads out of the context, %s", name, c.shown)
 	}
 	info, err := os.Lstat(local)
 	if err != nil {
 		return "", nil, err
 	}
-	if c.ignores(name) || c.ignores(real) {
+	if c.ignores(name) || c.ignores(resolved) {
 		found := false
 		if info.IsDir() {
-			err = c.walk(real, func(string, fs.FileInfo) error {
+			err = c.walk(resolved, func(string, fs.FileInfo) error {
 				found = true
 				return fs.SkipAll
 			})
 		}
-		if !found || err != nil || real != name {
+		if !found || err != nil || resolved != name {
 			return "", nil, fmt.Errorf("%s is %w: %s leaves it out", name, errAbsent, c.ignoreFile)
 		}
 	}
-	return real, info, nil
+	return resolved, info, nil
 }
 
 func (c *Context) ignores(name string) bool { return matches(c.ignored, name) }

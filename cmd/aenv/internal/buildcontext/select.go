@@ -92,13 +92,13 @@ func (s *selector) addMatches(source string) error {
 }
 
 func (s *selector) add(name string) error {
-	real, info, err := s.resolve(name)
-	local, base := filepath.Join(s.dir, real), path.Base(name)
+	resolved, info, err := s.resolve(name)
+	local, base := filepath.Join(s.dir, resolved), path.Base(name)
 	switch {
 	case err != nil:
 		return err
 	case info.IsDir():
-		return s.addBelow(real, func(string) bool { return true })
+		return s.addBelow(resolved, func(string) bool { return true })
 	case matches(s.excluded, base):
 		return nil
 	case !info.Mode().IsRegular():
@@ -120,7 +120,7 @@ func (s *selector) addWithParents(source string) error {
 			return err
 		}
 	}
-	real, _, err := s.resolve(inside(dir))
+	resolved, _, err := s.resolve(inside(dir))
 	if err != nil {
 		return err
 	}
@@ -129,7 +129,7 @@ func (s *selector) addWithParents(source string) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", source, err)
 	}
-	return s.addBelow(real, func(name string) bool { return pattern == "." || matches(included, name) })
+	return s.addBelow(resolved, func(name string) bool { return pattern == "." || matches(included, name) })
 }
 
 // addBelow adds the wanted contents of dir, and the directories that they are in.
