@@ -1,6 +1,6 @@
 # Every target sets up what it needs on Debian 12 or 13 and Ubuntu 22.04 or 24.04.
 
-.PHONY: help build run demo test test-kvm test-compat bench bench-density bench-kvm bench-storage bench-cold bench-disk lint cross
+.PHONY: help chaos build run demo test test-kvm test-compat bench bench-density bench-kvm bench-storage bench-cold bench-disk lint cross
 .NOTPARALLEL:
 
 # In a pattern, $ is an anchor and no variable.
@@ -29,6 +29,9 @@ test-kvm: ## run the guest tests on Firecracker: on KVM, or else in the emulated
 
 test-compat: ## run Harbor and the code-interpreter SDK against a node (root or sudo)
 	@deploy/make/test-compat.sh
+
+chaos: ## kill and starve a node at every step, race it, and look for leaks (root or sudo)
+	@deploy/make/chaos.sh
 
 bench: ## measure sandbox latencies beside their baselines (root or sudo)
 	@deploy/make/bench.sh qemu $(ARGS)
@@ -60,5 +63,6 @@ cross: ## check that all compiles for arm64, and the two CLIs for macOS
 ## AENV_BASE=SOURCE       your own base image: tar:FILE, oci:DIR or a raw image
 ## AENV_FIRECRACKER=FILE  your own Firecracker
 ## PKG=./repo/... RUN=RE  narrow test and test-kvm
+## SEED=N ROUNDS=N        repeat or lengthen chaos; CYCLES=N sets its creates and deletes
 ## ARGS=FLAGS             pass flags to aenv-bench
 ## LAB=1                  use the lab even where KVM works

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # make test, make test-kvm
-# Usage: [PKG=PATTERNS] [RUN=REGEXP] test.sh qemu|firecracker [GO-TEST-FLAG...]
+# Usage: [PKG=PATTERNS] [RUN=REGEXP] [FORMAT=GOTESTSUM-FORMAT] test.sh qemu|firecracker [GO-TEST-FLAG...]
 # shellcheck source=deploy/make/steps.sh
 . "$(dirname "$0")/steps.sh"
 
@@ -17,7 +17,7 @@ go mod download
 
 export AENV_TEST_RUNTIME=$1 AENV_TEST_ASSETS=$ASSETS AENV_TEST_BIN=$ROOT/bin
 export AENV_TEST_PYTHON=$PYTHON AENV_TEST_NODE_MODULES=$NODE_MODULES
-all=./... format=pkgname flags=(-count=1 -vet=off -timeout=20m -run="${RUN:-}" "${@:2}") runner=()
+all=./... format=${FORMAT:-pkgname} flags=(-count=1 -vet=off -timeout=20m -run="${RUN:-}" "${@:2}") runner=()
 if [[ $1 == firecracker ]]; then
   need_firecracker
   all="./blockdev/blockd ./runtime ./runtime/firecracker ./runtime/detect ./test/e2e" format=testname
