@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
@@ -113,6 +114,8 @@ func TestErrorsAreNotCached(t *testing.T) {
 	require.NoError(t, f.store.Put(t.Context(), key, flipped(pack, int(chunks[0].Offset)+5)))
 	_, err = c.ReadChunks(t.Context(), chunks)
 	require.ErrorIs(t, err, repo.ErrCorrupt)
+	// The reader hears of the failure just before the fetch ends.
+	require.Eventually(t, func() bool { return c.Stats().Fetching == 0 }, time.Minute, time.Millisecond)
 	require.Equal(t, Stats{Misses: 1}, c.Stats())
 	require.NoError(t, f.store.Put(t.Context(), key, pack))
 	require.Equal(t, 1, f.read(c, chunks))

@@ -2,6 +2,7 @@ package pid1_test
 
 import (
 	"context"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -44,9 +45,12 @@ func boot(t *testing.T, kernel runtime.Kernel, disks ...string) (runtime.VM, *gu
 	require.NoError(t, err)
 	t.Cleanup(func() { ns.Close() })
 	spec := runtime.Spec{Dir: t.TempDir(), CPUs: 1, MemoryMiB: 256, Memory: sparseFile(t, 256<<20), Disks: disks, Net: ns}
+	for _, path := range append([]string{spec.Memory}, disks...) {
+		require.NoError(t, os.Chmod(path, 0o666))
+	}
 	vm, err := rt.Boot(t.Context(), spec, kernel)
 	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, vm.Stop()) })
+	t.Cleanup(func() { require.NoError(t, errors.Join(vm.Stop(), runtime.Reap(spec.Dir))) })
 	return vm, guest.NewClient(ns.Dial)
 }
 
