@@ -188,7 +188,7 @@ func (n *node) processes() map[string]string {
 	for _, dir := range dirs {
 		console, _ := os.Readlink(dir + "/fd/2")
 		command, _ := os.ReadFile(dir + "/cmdline")
-		if strings.HasPrefix(console, n.options.Home) || bytes.Contains(command, []byte(n.options.Home)) {
+		if strings.HasPrefix(console, n.path("run", "vms")) || bytes.Contains(command, []byte(n.options.Home)) {
 			found[filepath.Base(dir)] = console + " " + strings.ReplaceAll(string(command), "\x00", " ")
 		}
 	}
