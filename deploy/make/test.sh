@@ -30,6 +30,7 @@ if [[ $1 == firecracker ]] && use_lab; then
   export LAB_TIMEOUT=${LAB_TIMEOUT:-7200}
   flags+=(-p=1 -timeout="${LAB_TIMEOUT}s" -exec="'$ROOT/test/lab/run'")
 else
+  flags+=("-p=$(($(nproc) + 1))") # the end-to-end tests wait a lot
   elevate "to run the tests, which mount file systems and start guests"
   runner=("${ELEVATE[@]}" deploy/isolate.sh --offline)
   if ((EUID)); then

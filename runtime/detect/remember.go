@@ -58,7 +58,7 @@ func (o Options) key(rt runtime.Runtime) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("guest kernel: %w", err)
 	}
-	return fmt.Sprintln(boot, rt.Identity(), o.Kernel.Image, kernel.Size(), kernel.ModTime().UnixNano()), nil
+	return fmt.Sprintln(boot, rt.Identity(), kernel.Name(), kernel.Size(), kernel.ModTime().UnixNano()), nil
 }
 
 func lockDir(dir string) (*os.File, error) {

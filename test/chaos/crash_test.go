@@ -39,6 +39,7 @@ func (op operation) prepare(t *testing.T, n *node) *box {
 }
 
 func TestEveryPointIsReached(t *testing.T) {
+	longOnly(t)
 	n := newNode(t, config{local: true})
 	p := listenForPoints(t)
 	for _, op := range operations {

@@ -53,6 +53,13 @@ func random(t *testing.T) *rand.Rand {
 	return rand.New(rand.NewPCG(uint64(seed), name.Sum64()))
 }
 
+func longOnly(t *testing.T) {
+	t.Helper()
+	if rounds == 0 {
+		t.Skip("SKIPPED: the short round has no time for this; `make chaos` runs it")
+	}
+}
+
 func canRun() bool { return os.Geteuid() == 0 && assets != "" && bin != "" }
 
 // TestMain moves into namespaces of its own, where every process, mount and
@@ -85,7 +92,7 @@ var suite struct {
 
 func suitePath(parts ...string) string { return filepath.Join(suite.dir, filepath.Join(parts...)) }
 
-// homePath is every node's in turn, since the verdict on KVM is kept by the kernel's path.
+// homePath is every node's in turn.
 func homePath() string { return suitePath("home") }
 
 func needSuite(t *testing.T) {

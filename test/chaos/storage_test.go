@@ -72,6 +72,7 @@ func TestFullDiskAtEveryPoint(t *testing.T) {
 }
 
 func TestFullDisk(t *testing.T) {
+	longOnly(t)
 	n := newNode(t, config{local: true, homeMiB: smallHomeMiB})
 	live, paused, doomed := n.marked(t), n.marked(t), n.create(t, "base")
 	paused.pauseAndSettle()
@@ -147,6 +148,7 @@ func onS3(t *testing.T, c config) (*node, *osstest.Proxy) {
 func denyAll(osstest.Request) osstest.Fault { return osstest.Denied }
 
 func TestFailingStore(t *testing.T) {
+	longOnly(t)
 	n, proxy := onS3(t, config{})
 	outages := []struct {
 		name  string
@@ -155,9 +157,6 @@ func TestFailingStore(t *testing.T) {
 		{"denied", func() { proxy.SetPlan(denyAll) }},
 		{"reset", func() { proxy.SetOutage(osstest.Refuse) }},
 		{"silent", func() { proxy.SetOutage(osstest.Hang) }},
-	}
-	if rounds == 0 {
-		outages = outages[seed%len(outages):][:1]
 	}
 	for _, outage := range outages {
 		t.Run(outage.name, func(t *testing.T) {

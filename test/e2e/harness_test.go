@@ -96,7 +96,7 @@ func sharedNode(t *testing.T) *node {
 // settings. Its repository is empty unless AENV_REPO names another.
 func newNode(t *testing.T, config string, env ...string) *node {
 	t.Helper()
-	needGuests(t)
+	sharedNode(t)
 	n, err := setUpNode(t.TempDir(), "", config, env)
 	require.NoError(t, err)
 	t.Cleanup(func() {
@@ -135,7 +135,15 @@ func setUpNode(dir, base, config string, env []string) (*node, error) {
 	if err := os.WriteFile(n.path("config.toml"), []byte(config), 0o600); err != nil {
 		return nil, err
 	}
-	if err := launch.Setup(n.options, filepath.Join(assets, "kernel"), base); err != nil {
+	kernel := filepath.Join(assets, "kernel")
+	if base == "" { // Unpacking the kernel and trying KVM again would take ten seconds.
+		kernel = ""
+		known, _ := filepath.Glob(shared.node.path("detect")) // a host without /dev/kvm has none
+		if out, err := exec.Command("cp", append(known, shared.node.path("boot"), "-at", n.options.Home)...).CombinedOutput(); err != nil {
+			return nil, fmt.Errorf("%w: %s", err, out)
+		}
+	}
+	if err := launch.Setup(n.options, kernel, base); err != nil {
 		return nil, fmt.Errorf("%w\n%s", err, n.logs())
 	}
 	return n, nil
