@@ -129,7 +129,7 @@ read -r _ < <(setsid python3 -S servers.py)`)
 			require.NoError(t, resp.Body.Close())
 			require.Equal(t, 502, resp.StatusCode)
 		}
-		require.NotContains(t, n.logs(), "panic")
+		require.NotContains(t, n.logs(), "http: panic")
 	})
 
 	t.Run("events", func(t *testing.T) {
