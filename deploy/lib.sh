@@ -40,11 +40,14 @@ as_root() {
   "${ELEVATE[@]}" "${@:2}"
 }
 
+# Targets that run side by side take turns at apt.
+APT_TURN=/var/lib/apt
+
 # apt_update refreshes the package lists, once per run. One unreachable
 # source is no reason to stop: what is really missing fails later, by name.
 apt_update() {
   [[ -z ${APT_UPDATED:-} ]] || return 0
-  as_root "to refresh the package lists" apt-get update -qq >&2 || say "some package lists are out of date"
+  as_root "to refresh the package lists" flock "$APT_TURN" apt-get update -qq >&2 || say "some package lists are out of date"
   export APT_UPDATED=1
 }
 
@@ -58,7 +61,7 @@ need_packages() {
   ((${#missing[@]})) || return 0
   say "installing ${missing[*]}"
   apt_update
-  as_root "to install packages" env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 \
+  as_root "to install packages" flock "$APT_TURN" env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 \
     apt-get install -y -qq --no-install-recommends -o DPkg::Lock::Timeout=300 "${missing[@]}" >/dev/null
 }
 

@@ -27,7 +27,7 @@ read -ra packages <<<"${PKG:-$all}"
 
 if [[ $1 == firecracker ]] && use_lab; then
   # Compiled here, run there.
-  export LAB_TIMEOUT=${LAB_TIMEOUT:-7200}
+  export AENV_TEST_LAB=1 LAB_TIMEOUT=${LAB_TIMEOUT:-7200}
   flags+=(-p=1 -timeout="${LAB_TIMEOUT}s" -exec="'$ROOT/test/lab/run'")
 else
   flags+=("-p=$(($(nproc) + 1))") # the end-to-end tests wait a lot

@@ -15,7 +15,6 @@ import (
 
 func TestColdStartsShareABootAndABuildKeepsTheirDrives(t *testing.T) {
 	t.Parallel()
-	skipBuildInLab(t)
 	n, reg := sharedNode(t), registrytest.New(t)
 	root, data := reg.Host+"/root:v1", reg.Host+"/data:v1"
 	pushSlimImage(t, root, v1.Config{Env: []string{"A=1"}}, nil)

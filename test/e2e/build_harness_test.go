@@ -154,10 +154,3 @@ func pushPartOfBase(t *testing.T, reference string, part *regexp.Regexp, config 
 	require.NoError(t, err)
 	require.NoError(t, remote.Write(ref, image, remote.WithAuth(&authn.Basic{Username: registrytest.User, Password: registrytest.Password})))
 }
-
-func skipBuildInLab(t *testing.T) {
-	t.Helper()
-	if runtimeName == "firecracker" {
-		t.Skip("SKIPPED: it boots many machines, and shows nothing of the runtime that TestBuildFromTemplate does not")
-	}
-}

@@ -86,7 +86,6 @@ func TestBuildFromTemplate(t *testing.T) {
 
 func TestBuildFromPrivateImage(t *testing.T) {
 	t.Parallel()
-	skipBuildInLab(t)
 	n, reg := sharedNode(t), registrytest.NewPrivate(t)
 	image := reg.Host + "/team/slim:v1"
 	pushSlimImage(t, image, v1.Config{Env: []string{"PATH=/opt/tool:/usr/bin", "MODE=a=b"}}, nil)
@@ -140,7 +139,6 @@ func TestBuildFromPrivateImage(t *testing.T) {
 // Harbor's workers look for a tag, build if it is absent, and start from the build's ID.
 func TestConcurrentBuildsMerge(t *testing.T) {
 	t.Parallel()
-	skipBuildInLab(t)
 	n, ctx := sharedNode(t), t.Context()
 	recipe := api.Recipe{FromTemplate: "base", Force: true, Steps: []api.Step{buildStep(api.StepRun, randomToFile+"run; cat run")}}
 	_, err := n.Tags(ctx, "task")
@@ -184,13 +182,11 @@ func TestConcurrentBuildsMerge(t *testing.T) {
 
 func TestBuildWithPythonSDK(t *testing.T) {
 	t.Parallel()
-	skipBuildInLab(t)
 	require.Regexp(t, `\d+ passed in`, sharedNode(t).python(t, "-m", "pytest", "-q", "test_template.py"))
 }
 
 func TestBuildFromSnapshotWithFailingStart(t *testing.T) {
 	t.Parallel()
-	skipBuildInLab(t)
 	n := sharedNode(t)
 	b := n.create(t, "base")
 	b.run("echo from the snapshot >/home/user/note")
@@ -202,7 +198,6 @@ func TestBuildFromSnapshotWithFailingStart(t *testing.T) {
 
 func TestBuildLimitsAndRestart(t *testing.T) {
 	t.Parallel()
-	skipBuildInLab(t)
 	// All that is meant for a registry on the internet ends here.
 	proxy := httptest.NewServer(http.NotFoundHandler())
 	defer proxy.Close()

@@ -132,7 +132,6 @@ func TestABurstQueuesAndIsThenRefused(t *testing.T) {
 
 // The disk is the one resource that a test can really take away from one node.
 func TestPoolsAndStartsGiveWay(t *testing.T) {
-	sdkOnly(t)
 	n := siblingNode(t, "[pool]\nvmms = 1\nsandboxes = {base = 1}\n[admission]\nwait = '1s'\ndisk_reserve = '3GiB'\n")
 	n.stop(t)
 	require.NoError(t, exec.Command("mount", "-t", "tmpfs", "-o", "size=3100m", "staging", n.path("staging")).Run())

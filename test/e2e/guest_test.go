@@ -99,9 +99,6 @@ func TestImageWithoutAShell(t *testing.T) {
 }
 
 func TestImageWithoutBashOrSudo(t *testing.T) {
-	if runtimeName == "firecracker" {
-		t.Skip("SKIPPED: one more boot, which shows nothing about the runtime")
-	}
 	n := sharedNode(t)
 	busybox, err := os.ReadFile(filepath.Join(assets, "kernel", "busybox"))
 	require.NoError(t, err)

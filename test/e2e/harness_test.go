@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -28,6 +29,7 @@ const patience = 10 * time.Minute
 
 var (
 	assets      = os.Getenv("AENV_TEST_ASSETS")
+	inLab       = os.Getenv("AENV_TEST_LAB") != ""
 	bin         = os.Getenv("AENV_TEST_BIN")
 	runtimeName = cmp.Or(os.Getenv("AENV_TEST_RUNTIME"), "qemu")
 )
@@ -75,7 +77,13 @@ func needGuests(t *testing.T) {
 	if assets == "" || bin == "" {
 		t.Skip("SKIPPED: a node needs AENV_TEST_ASSETS and AENV_TEST_BIN, which `make test` sets")
 	}
+	if inLab && !labTests.MatchString(t.Name()) {
+		t.Skip("SKIPPED: the lab has no time for this; it runs on QEMU, and on Firecracker where KVM works")
+	}
 }
+
+// labTests depend most on the runtime. All tests would take the lab hours.
+var labTests = regexp.MustCompile(`^Test(TenGenerations|SixteenForks|PushedSnapshot|PauseStores|Restart|FailedPause|DeadMachine|GuestsUseUblk|Pooled|Doctor)`)
 
 func sharedNode(t *testing.T) *node {
 	t.Helper()
@@ -129,8 +137,11 @@ func setUpNode(dir, base, config string, env []string) (*node, error) {
 		return nil, err
 	}
 	// Only the shared node has the default pools, which take CPU time and hold processes.
-	if base == "" && !strings.Contains(config, "[pool") {
+	if (base == "" || inLab) && !strings.Contains(config, "[pool") {
 		config += "\n[pool]\nvmms = 0\nsandboxes = {base = 0}\n"
+	}
+	if inLab { // which has one CPU
+		config += "\n[sandbox]\ncpus = 1\n"
 	}
 	if err := os.WriteFile(n.path("config.toml"), []byte(config), 0o600); err != nil {
 		return nil, err

@@ -21,7 +21,6 @@ import (
 )
 
 func TestSDKRoutesByHostNameOverTLS(t *testing.T) {
-	sdkOnly(t)
 	needGuests(t)
 	const address, zone = "127.0.53.1", "aenv.test" // a loopback address of its own has its usual ports free
 	dir := t.TempDir()

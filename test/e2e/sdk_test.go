@@ -54,20 +54,9 @@ func pytestArgs(file string) []string {
 	return []string{"-m", "pytest", "-qs", "--tb=short", "-p", "no:cacheprovider", file}
 }
 
-// sdkOnly skips what says nothing about a runtime, and would take hours in the lab.
-func sdkOnly(t *testing.T) {
-	t.Helper()
-	if runtimeName == "firecracker" {
-		t.Skip("SKIPPED: this tests the protocol, not the runtime; `make test` runs it")
-	}
-}
-
 func TestPythonSDK(t *testing.T) {
 	for _, area := range []string{"sandbox", "commands", "files", "streams"} {
 		t.Run(area, func(t *testing.T) {
-			if area != "sandbox" {
-				sdkOnly(t)
-			}
 			require.Regexp(t, `\d+ passed in`, sharedNode(t).python(t, pytestArgs("test_"+area+".py")...))
 		})
 	}
@@ -94,14 +83,12 @@ func (n *node) typescript(t *testing.T, file string, env ...string) {
 }
 
 func TestTypeScriptSDK(t *testing.T) {
-	sdkOnly(t)
 	for _, area := range []string{"sandbox", "daemon"} {
 		t.Run(area, func(t *testing.T) { sharedNode(t).typescript(t, area+".test.ts") })
 	}
 }
 
 func TestE2BCLI(t *testing.T) {
-	sdkOnly(t)
 	n := sharedNode(t)
 	image := registrytest.New(t).Host + "/slim:v1"
 	pushSlimImage(t, image, v1.Config{}, nil)
@@ -109,8 +96,8 @@ func TestE2BCLI(t *testing.T) {
 }
 
 // The guest daemon's memory is checked by the script, and the server's here.
-func TestSDKStreamsAGibibyte(t *testing.T) {
-	sdkOnly(t)
+func TestCompatSDKStreamsAGibibyte(t *testing.T) {
+	compatPath(t, "AENV_TEST_COMPAT_PYTHON")
 	n := siblingNode(t, "")
 	out := n.python(t, pytestArgs("test_large.py")...)
 	require.Contains(t, out, "1 passed in")
