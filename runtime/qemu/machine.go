@@ -95,6 +95,9 @@ func (q *qemu) kernelArgs() string {
 		// QEMU 7.2 emulates cmpxchg16b with wrong flags, which panics the kernel now
 		// and then. Programs still see the feature.
 		args += " clearcpuid=cx16"
+		// Translated code is kept by its address, so with random ones every program
+		// and library would be translated anew each time that it starts.
+		args += " norandmaps"
 	}
 	return args
 }

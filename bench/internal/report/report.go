@@ -78,7 +78,7 @@ func (row Row) verdict() string {
 	switch {
 	case row.Target != 0 && row.Ratio > row.Target:
 		return fmt.Sprint("MISSES ", row.Target)
-	case row.Ratio < row.Floor:
+	case row.Floor != 0 && row.Ratio < row.Floor:
 		return fmt.Sprint("MISSES ", row.Floor)
 	case row.Target != 0 || row.Floor != 0:
 		return fmt.Sprint("meets ", max(row.Target, row.Floor))
