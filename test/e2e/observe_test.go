@@ -24,10 +24,11 @@ func TestMetricsLogsAndNodes(t *testing.T) {
 	}
 	var before api.Metric
 	await(t, "a sample", func() bool { before, _ = latest(); return before.CPUCount == 2 })
-	b.run("fallocate -l 64M file; head -c 16M /dev/zero >/dev/shm/file; setsid sh -c 'while :; do :; done' &>/dev/null &")
+	// The kernel does not count the free pages that each CPU keeps at hand, so little memory would not show.
+	b.run("fallocate -l 64M file; fallocate -l 128M /dev/shm/file; setsid sh -c 'while :; do :; done' &>/dev/null &")
 	await(t, "a sample that shows the work", func() bool {
 		m, _ := latest()
-		return m.DiskUsed >= before.DiskUsed+60<<20 && m.MemUsed >= before.MemUsed+8<<20 && m.CPUUsedPct > 40
+		return m.DiskUsed >= before.DiskUsed+60<<20 && m.MemUsed >= before.MemUsed+64<<20 && m.CPUUsedPct > 40
 	})
 	b.run("pkill -x sh")
 	b.pause()
