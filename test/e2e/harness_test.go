@@ -124,6 +124,18 @@ func siblingNode(t *testing.T, config string) *node {
 	return newNode(t, config, "AENV_REPO="+sharedNode(t).repo())
 }
 
+// configure writes the node's settings. Pools take CPU time and hold processes, so
+// they are off unless asked for.
+func (n *node) configure(config string, pools bool) error {
+	if !pools && !strings.Contains(config, "[pool") {
+		config += "\n[pool]\nvmms = 0\nsandboxes = {base = 0}\n"
+	}
+	if inLab { // which has one CPU
+		config += "\n[sandbox]\ncpus = 1\n"
+	}
+	return os.WriteFile(n.path("config.toml"), []byte(config), 0o600)
+}
+
 func setUpNode(dir, base, config string, env []string) (*node, error) {
 	log, err := os.Create(filepath.Join(dir, "node.log"))
 	if err != nil {
@@ -136,14 +148,7 @@ func setUpNode(dir, base, config string, env []string) (*node, error) {
 	if err := os.Mkdir(n.options.Home, 0o700); err != nil {
 		return nil, err
 	}
-	// Only the shared node has the default pools, which take CPU time and hold processes.
-	if (base == "" || inLab) && !strings.Contains(config, "[pool") {
-		config += "\n[pool]\nvmms = 0\nsandboxes = {base = 0}\n"
-	}
-	if inLab { // which has one CPU
-		config += "\n[sandbox]\ncpus = 1\n"
-	}
-	if err := os.WriteFile(n.path("config.toml"), []byte(config), 0o600); err != nil {
+	if err := n.configure(config, base != "" && !inLab); err != nil {
 		return nil, err
 	}
 	kernel := filepath.Join(assets, "kernel")

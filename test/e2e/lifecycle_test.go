@@ -126,7 +126,7 @@ func TestRestart(t *testing.T) {
 
 	n.stop(t)
 	require.Empty(t, n.processes())
-	require.NoError(t, os.WriteFile(n.path("config.toml"), nil, 0o600))
+	require.NoError(t, n.configure("", false))
 	n.start(t)
 	require.Equal(t, "running", running.info().State)
 	require.Equal(t, "2", running.run(count))
