@@ -64,5 +64,6 @@ cross: ## check that all compiles for arm64, and the two CLIs for macOS
 ## AENV_FIRECRACKER=FILE  your own Firecracker
 ## PKG=./repo/... RUN=RE  narrow test and test-kvm
 ## SEED=N ROUNDS=N        repeat or lengthen chaos; CYCLES=N sets its creates and deletes
+## SHORT=1                leave out the ten slowest end-to-end tests, as CI does
 ## ARGS=FLAGS             pass flags to aenv-bench
 ## LAB=1                  use the lab even where KVM works
