@@ -83,7 +83,7 @@ func TestSixteenForksInheritAndDiverge(t *testing.T) {
 	stranger := children[0].Sandbox
 	stranger.EnvdAccessToken = source.EnvdAccessToken
 	_, err := source.node.Run(t.Context(), stranger, "true")
-	require.ErrorContains(t, err, "unauthenticated")
+	require.ErrorContains(t, err, "X-Access-Token is missing or wrong")
 
 	// A child outlives its source, also through the repository.
 	require.NoError(t, source.node.Delete(t.Context(), source.SandboxID))
