@@ -152,7 +152,7 @@ func (n *node) files() map[string]int {
 		default:
 			files[path]++
 		}
-		return nil
+		return nil //nolint:nilerr // Files come and go.
 	})
 	return files
 }

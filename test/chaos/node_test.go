@@ -132,9 +132,9 @@ func (n *node) path(parts ...string) string { return filepath.Join(n.home, filep
 
 func (n *node) repo() string { return cmp.Or(n.config.repo, suitePath("repo")) }
 
-func (n *node) aenvRepo(t *testing.T, args ...string) string {
+func (n *node) aenvRepo(t *testing.T, args ...string) {
 	t.Helper()
-	return command(t, filepath.Join(bin, "aenv-repo"), append([]string{"--repo", n.repo()}, args...)...)
+	command(t, filepath.Join(bin, "aenv-repo"), append([]string{"--repo", n.repo()}, args...)...)
 }
 
 func (n *node) start(t *testing.T) {
