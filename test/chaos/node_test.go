@@ -121,11 +121,10 @@ func tail(path string) string {
 	return string(text[max(0, len(text)-6000):])
 }
 
-func command(t *testing.T, program string, args ...string) string {
+func command(t *testing.T, program string, args ...string) {
 	t.Helper()
 	out, err := exec.Command(program, args...).CombinedOutput()
 	require.NoError(t, err, "%s %v: %s", program, args, out)
-	return string(out)
 }
 
 func (n *node) path(parts ...string) string { return filepath.Join(n.home, filepath.Join(parts...)) }
