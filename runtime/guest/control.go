@@ -115,6 +115,16 @@ func (c *Client) Flush(ctx context.Context) error {
 	return nil
 }
 
+// Idle returns nil if the guest says that it has no command running, no connection to
+// the outside, and no background process at work.
+func (c *Client) Idle(ctx context.Context) error {
+	conn, err := c.dialControl(ctx, time.Now())
+	if err == nil {
+		err = call(ctx, conn, &control.Request{Op: control.OpIdle})
+	}
+	return wrap(err, "guest idle")
+}
+
 // Metrics is a guest's own account of itself. Sizes are in bytes, and no number
 // is negative.
 type Metrics struct {

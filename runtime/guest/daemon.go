@@ -64,6 +64,14 @@ type request struct {
 
 // open returns the body of a successful reply.
 func (d *Daemon) open(ctx context.Context, r request) (io.ReadCloser, error) {
+	resp, err := d.ask(ctx, r) //nolint:bodyclose // It is the caller's.
+	if err != nil {
+		return nil, err
+	}
+	return resp.Body, nil
+}
+
+func (d *Daemon) ask(ctx context.Context, r request) (*http.Response, error) {
 	target := url.URL{Scheme: "http", Host: "guest:" + strconv.Itoa(Port), Path: r.path, RawQuery: r.query.Encode()}
 	req, err := http.NewRequestWithContext(ctx, r.method, target.String(), r.body)
 	if err != nil {
@@ -81,7 +89,7 @@ func (d *Daemon) open(ctx context.Context, r request) (io.ReadCloser, error) {
 		return nil, err
 	}
 	if resp.StatusCode/100 == 2 {
-		return resp.Body, nil
+		return resp, nil
 	}
 	defer resp.Body.Close()
 	body, _ := io.ReadAll(io.LimitReader(resp.Body, 16<<10))

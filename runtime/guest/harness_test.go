@@ -58,6 +58,8 @@ func (r *recorder) Sync() error {
 }
 
 func (*recorder) Mount([]control.Drive) error { return nil }
+func (*recorder) Idle() error                 { return nil }
+func (*recorder) Victims() []int              { return nil }
 
 func (*recorder) Metrics() (control.Metrics, error) {
 	return control.Metrics{CPUBusy: 1, CPUTotal: 2, CPUs: 3, MemUsed: 4, MemTotal: 5, MemCache: 6, DiskUsed: 7, DiskTotal: 8 << 40}, nil

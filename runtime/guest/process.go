@@ -12,8 +12,11 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
+
+	"aenv/runtime/guest/internal/control"
 )
 
 const (
@@ -33,7 +36,8 @@ type Command struct {
 	Dir      string            // must exist; empty for the sandbox's
 	Terminal *Size             // runs the command on a terminal, whose output counts as stdout
 	Stdin    bool              // keeps stdin open for SendStdin; otherwise it is /dev/null
-	Timeout  time.Duration     // kills the command's process group; 0 means never
+	Timeout  time.Duration     // kills the command with all its descendants; 0 means never
+	Service  bool              // it does not keep the guest from being Idle
 	Token    string            // the access token, where no Daemon supplies it
 }
 
@@ -46,12 +50,16 @@ func (s Size) wire() object { return object{"size": object{"cols": s.Cols, "rows
 type Exit struct {
 	Code   int            // -1 after death by a signal
 	Signal syscall.Signal // that signal, if this system knows it
+	Cause  string         // a timeout or a lack of memory, in the guest's words
 }
 
 // Process follows a process in a guest. Either Wait or Close must be called.
 type Process struct {
 	PID int
+	// Lost counts the bytes of output that had left the guest's buffer before this stream began.
+	Lost int64
 
+	offset int64 // of its next output
 	daemon *Daemon
 	ctx    context.Context
 	stream io.ReadCloser
@@ -79,33 +87,45 @@ func (d *Daemon) Start(ctx context.Context, cmd Command) (*Process, error) {
 	if cmd.Dir != "" {
 		process["cwd"] = cmd.Dir
 	}
-	in["process"] = process
-	p, err := d.follow(ctx, "Start", cmd.User, cmd.Timeout, in)
+	if in["process"] = process; cmd.Service {
+		in["tag"] = control.ServiceTag
+	}
+	p, err := d.follow(ctx, "Start", cmd.User, cmd.Timeout, 0, in)
 	return p, wrap(err, "start a command")
 }
 
-// Attach follows a process from now on. One that ended lately reports its exit.
-func (d *Daemon) Attach(ctx context.Context, pid int) (*Process, error) {
-	p, err := d.follow(ctx, "Connect", "", 0, object{"process": object{"pid": pid}})
+// Attach follows a process that runs or ended lately, from the start of its output.
+func (d *Daemon) Attach(ctx context.Context, pid int) (*Process, error) { return d.attach(ctx, pid, 0) }
+
+// Reattach follows the process again after Wait has failed, from the first byte that it missed.
+func (p *Process) Reattach(ctx context.Context) (*Process, error) {
+	return p.daemon.attach(ctx, p.PID, p.offset)
+}
+
+func (d *Daemon) attach(ctx context.Context, pid int, offset int64) (*Process, error) {
+	p, err := d.follow(ctx, "Connect", "", 0, offset, object{"process": object{"pid": pid}})
 	return p, wrap(err, "attach to process %d", pid)
 }
 
-func (d *Daemon) follow(ctx context.Context, method, user string, timeout time.Duration, in object) (*Process, error) {
+func (d *Daemon) follow(ctx context.Context, method, user string, timeout time.Duration, offset int64, in object) (*Process, error) {
 	body, err := json.Marshal(in)
 	if err != nil {
 		return nil, err
 	}
 	frame := append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(body))), body...)
 	header := http.Header{"Content-Type": {"application/connect+json"}, "Connect-Protocol-Version": {"1"}, "Aenv-Lossless": {"true"}}
+	header.Set(control.HeaderOffset, strconv.FormatInt(offset, 10))
 	if timeout > 0 {
 		ms := min(timeout.Milliseconds()+1, 9_999_999_999) // the header has ten digits
 		header.Set("Connect-Timeout-Ms", strconv.FormatInt(ms, 10))
 	}
-	stream, err := d.open(ctx, request{method: http.MethodPost, path: processPath + method, header: header, user: user, body: bytes.NewReader(frame)})
+	//nolint:bodyclose // The Process does.
+	resp, err := d.ask(ctx, request{method: http.MethodPost, path: processPath + method, header: header, user: user, body: bytes.NewReader(frame)})
 	if err != nil {
 		return nil, err
 	}
-	p := &Process{daemon: d, ctx: ctx, stream: stream}
+	start, _ := strconv.ParseInt(resp.Header.Get(control.HeaderOffset), 10, 64) // a Start has none
+	p := &Process{Lost: max(start-offset, 0), offset: max(start, offset), daemon: d, ctx: ctx, stream: resp.Body}
 	m, _, err := p.next()
 	if err == nil && m.Event.Start == nil {
 		err = errors.New("the stream does not open with a start event")
@@ -135,16 +155,17 @@ func (p *Process) Wait(stdout, stderr io.Writer) (Exit, error) {
 			_, _ = p.stream.Read(make([]byte, 1)) // seeing the end frees the connection for reuse
 			return *exit, nil
 		case m.Event.End != nil:
-			exit = &Exit{m.Event.End.ExitCode, signalOf(m.Event.End.Status)}
+			exit = &Exit{m.Event.End.ExitCode, signalOf(m.Event.End.Status), strings.TrimPrefix(strings.TrimPrefix(m.Event.End.Error, m.Event.End.Status), ": ")}
 		}
 		data := m.Event.Data
+		p.offset += int64(len(data.Stdout) + len(data.Pty) + len(data.Stderr))
 		if err := errors.Join(emit(stdout, data.Stdout), emit(stdout, data.Pty), emit(stderr, data.Stderr)); err != nil {
 			return Exit{}, err
 		}
 	}
 }
 
-// Close stops following the process, which runs on with its output dropped.
+// Close stops following the process, which runs on.
 func (p *Process) Close() { p.stream.Close() }
 
 func emit(w io.Writer, data []byte) error {
@@ -172,6 +193,7 @@ type message struct {
 		End   *struct {
 			ExitCode int
 			Status   string
+			Error    string
 		}
 	}
 	Error *failure
@@ -227,6 +249,7 @@ func (d *Daemon) CloseStdin(ctx context.Context, pid int) error {
 }
 
 // Signal sends SIGHUP, SIGINT, SIGQUIT, SIGKILL or SIGTERM to a command's process group.
+// SIGKILL reaches all its descendants.
 func (d *Daemon) Signal(ctx context.Context, pid int, signal syscall.Signal) error {
 	return wrap(d.tell(ctx, "SendSignal", pid, object{"signal": int(signal)}), "send signal %d", int(signal))
 }

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"aenv/cmd/aenv/internal/ui"
 	"aenv/runtime/guest"
 )
 
@@ -90,6 +91,9 @@ func (s Session) Run(ctx context.Context) (int, error) {
 	case <-ctx.Done():
 		err = ctx.Err()
 	}
+	if err == nil && exit.Cause != "" && !s.Terminal {
+		fmt.Fprintf(os.Stderr, "aenv: the command was killed: %s\n", ui.Printable(exit.Cause))
+	}
 	switch {
 	case err == nil && exit.Code < 0:
 		return exitSignal + int(exit.Signal), nil
@@ -108,8 +112,8 @@ func (s Session) Run(ctx context.Context) (int, error) {
 	return 0, err
 }
 
-// wait follows a command to its end. Only one on a terminal is followed past a
-// broken connection, since what it wrote meanwhile is lost.
+// wait follows a command to its end, past broken connections. It fails if output
+// has been lost meanwhile, unless that was a terminal's.
 func (s Session) wait(ctx context.Context, p *guest.Process, stdout io.Writer) (guest.Exit, error) {
 	for {
 		exit, err := p.Wait(stdout, os.Stderr)
@@ -118,13 +122,13 @@ func (s Session) wait(ctx context.Context, p *guest.Process, stdout io.Writer) (
 		} else if ok || err == nil {
 			return exit, err
 		}
-		if p, err = s.mend(ctx, p.PID, err); err != nil {
+		if p, err = s.mend(ctx, p, err); err != nil {
 			return exit, err
 		}
 	}
 }
 
-func (s Session) mend(ctx context.Context, pid int, broken error) (*guest.Process, error) {
+func (s Session) mend(ctx context.Context, old *guest.Process, broken error) (*guest.Process, error) {
 	for deadline := time.Now().Add(mendTime); time.Now().Before(deadline); {
 		select {
 		case <-ctx.Done():
@@ -134,12 +138,12 @@ func (s Session) mend(ctx context.Context, pid int, broken error) (*guest.Proces
 		if err := s.Gone(ctx); err != nil {
 			return nil, err
 		}
-		p, err := s.Daemon.Attach(ctx, pid)
-		if err == nil && s.Terminal {
+		p, err := old.Reattach(ctx)
+		if err == nil && (s.Terminal || p.Lost == 0) {
 			return p, nil
 		} else if err == nil {
 			p.Close()
-			break
+			return nil, fmt.Errorf("the connection to the command broke, and %d bytes of its output were lost: %w", p.Lost, broken)
 		} else if errors.Is(err, guest.ErrNotFound) {
 			break
 		}

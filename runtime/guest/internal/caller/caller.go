@@ -31,6 +31,7 @@ type Request struct {
 	Username  string        // empty for the default user
 	Keepalive time.Duration // how long a stream may stay silent
 	Lossless  bool          // a command waits for this client however long it takes no output
+	Offset    int64         // how much of a command's output it has; negative if it does not say
 }
 
 type key struct{}

@@ -27,6 +27,15 @@ const (
 	OpFlush   = 2
 	OpMetrics = 3
 	OpDial    = 4
+	OpIdle    = 5 // refused, with the reason, unless the guest has nothing to do
+)
+
+// Host and guest also agree on these, on the daemon's own port.
+const (
+	// HeaderOffset says where in a command's output a Connect is to begin, and where it does.
+	HeaderOffset = "Aenv-Output-Offset"
+	// ServiceTag marks a command that does not keep a guest from being idle.
+	ServiceTag = "aenv-service"
 )
 
 const (

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"aenv/runtime/guest/internal/caller"
+	"aenv/runtime/guest/internal/control"
 )
 
 const defaultKeepalive = 90 * time.Second
@@ -23,6 +24,10 @@ func (run *run) authenticate(r *http.Request, host netip.Addr) (caller.Request, 
 	sender := caller.Request{Defaults: &run.defaults, Keepalive: defaultKeepalive, Lossless: r.Header.Get("Aenv-Lossless") != ""}
 	if seconds, err := strconv.ParseUint(r.Header.Get("Keepalive-Ping-Interval"), 10, 31); err == nil && seconds > 0 {
 		sender.Keepalive = time.Duration(seconds) * time.Second
+	}
+	sender.Offset = -1
+	if offset, err := strconv.ParseUint(r.Header.Get(control.HeaderOffset), 10, 63); err == nil {
+		sender.Offset = int64(offset)
 	}
 	isFiles := r.URL.Path == "/files"
 	if isFiles {

@@ -43,6 +43,10 @@ func (d *Daemon) answer(conn net.Conn) {
 			err = errors.New("the sandbox has not been initialized")
 		case req.Op == control.OpFlush:
 			err = d.config.Machine.Sync()
+		case req.Op == control.OpIdle:
+			if err = d.commands.Idle(control.ServiceTag); err == nil {
+				err = d.config.Machine.Idle()
+			}
 		case req.Op == control.OpMetrics:
 			var m control.Metrics
 			if m, err = d.config.Machine.Metrics(); err == nil {

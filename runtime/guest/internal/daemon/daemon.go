@@ -35,6 +35,8 @@ type Machine interface {
 	Sync() error
 	Mount([]control.Drive) error
 	Metrics() (control.Metrics, error)
+	Idle() error
+	Victims() []int
 }
 
 // Config is a daemon's surroundings.
@@ -43,12 +45,14 @@ type Config struct {
 	Host    netip.Addr    // the only address that may use the control port
 	Etc     string        // the directory of passwd and group
 	Tools   string        // a directory for the end of every PATH, if any
+	Groups  string        // a directory for the cgroups of commands, if any
 	Stall   time.Duration // how long a command waits for a client that takes no output; 0 means 30 s
 }
 
 // Daemon is the server. It reaps every child of the calling program.
 type Daemon struct {
 	config    Config
+	commands  *process.Service
 	processes http.Handler
 	files     http.Handler
 	ports     []int // its own
@@ -73,7 +77,8 @@ func New(config Config) *Daemon {
 		connect.WithReadMaxBytes(maxMessage),
 	)
 	d := &Daemon{config: config}
-	_, d.processes = processpb.NewProcessHandler(process.NewService(cmp.Or(config.Stall, defaultStall)), options)
+	d.commands = process.NewService(process.Options{Stall: cmp.Or(config.Stall, defaultStall), Groups: config.Groups, Victims: config.Machine.Victims})
+	_, d.processes = processpb.NewProcessHandler(d.commands, options)
 	_, d.files = filesystempb.NewFilesystemHandler(&files.Service{}, options)
 	return d
 }

@@ -8,8 +8,6 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
-
-	pb "aenv/runtime/guest/internal/api/processpb"
 )
 
 const (
@@ -22,17 +20,14 @@ const (
 // output is one descriptor that a command writes to.
 type output struct {
 	file *os.File
-	wrap func([]byte) *pb.Output
+	from source
 }
 
 func (s *stdio) outputs() []output {
 	if s.terminal != nil {
-		return []output{{s.terminal, func(b []byte) *pb.Output { return &pb.Output{From: &pb.Output_Pty{Pty: b}} }}}
+		return []output{{s.terminal, fromTerminal}}
 	}
-	return []output{
-		{s.stdout, func(b []byte) *pb.Output { return &pb.Output{From: &pb.Output_Stdout{Stdout: b}} }},
-		{s.stderr, func(b []byte) *pb.Output { return &pb.Output{From: &pb.Output_Stderr{Stderr: b}} }},
-	}
+	return []output{{s.stdout, fromStdout}, {s.stderr, fromStderr}}
 }
 
 // pump publishes the output until it ends or its read deadline passes, and then
@@ -53,7 +48,7 @@ func (o output) pump(to *feed, drained *sync.WaitGroup, ended <-chan struct{}) {
 			}
 			return
 		}
-		to.publish(o.wrap(bytes.Clone(buf[:n])))
+		to.publish(piece{o.from, bytes.Clone(buf[:n])})
 		if n == len(buf) && n < largestRead {
 			buf = make([]byte, min(8*n, largestRead))
 		}
@@ -77,7 +72,7 @@ func (o output) publishBuffered(to *feed, buf []byte) {
 			if n <= 0 {
 				return err
 			}
-			to.publish(o.wrap(bytes.Clone(buf[:n])))
+			to.publish(piece{o.from, bytes.Clone(buf[:n])})
 			left -= n
 		}
 		return nil

@@ -4,6 +4,7 @@ package process
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -34,7 +35,7 @@ type process struct {
 }
 
 // launch starts a command in a session of its own. The caller must supervise it.
-func launch(c *caller.Caller, req *pb.StartRequest, stall time.Duration) (*process, error) {
+func (s *Service) launch(c *caller.Caller, req *pb.StartRequest) (*process, error) {
 	cmd, err := resolve(c, req.GetProcess())
 	if err != nil {
 		return nil, connect.NewError(connect.CodeInvalidArgument, err)
@@ -46,7 +47,7 @@ func launch(c *caller.Caller, req *pb.StartRequest, stall time.Duration) (*proce
 	defer files.closeTheirs()
 	cmd.attr.Files = files.theirs
 	cmd.attr.Sys.Setctty = files.terminal != nil
-	leader, err := children().spawn(cmd.path, cmd.argv, &cmd.attr)
+	leader, err := s.spawn(cmd)
 	if err != nil {
 		files.closeOurs()
 		err = fmt.Errorf("start %s in %s as %s: %w", cmd.path, cmd.attr.Dir, c.Name, err)
@@ -57,8 +58,19 @@ func launch(c *caller.Caller, req *pb.StartRequest, stall time.Duration) (*proce
 	}
 	return &process{
 		child: leader, tag: req.Tag, config: req.GetProcess(), stdio: files,
-		feed: feed{stall: stall}, writing: make(chan struct{}, 1), done: make(chan struct{}),
+		feed: feed{stall: s.options.Stall}, writing: make(chan struct{}, 1), done: make(chan struct{}),
 	}, nil
+}
+
+// spawn does without a group that the guest has removed, or that its kernel cannot use.
+func (s *Service) spawn(cmd *command) (*child, error) {
+	if g := s.groups.take(); g != nil {
+		if leader, err := children().spawn(cmd.path, cmd.argv, &cmd.attr, g); err == nil {
+			return leader, nil
+		}
+		g.remove()
+	}
+	return children().spawn(cmd.path, cmd.argv, &cmd.attr, nil)
 }
 
 func spawnCode(err error) connect.Code {
@@ -72,9 +84,9 @@ func spawnCode(err error) connect.Code {
 	}
 }
 
-// supervise sees the process to its end, and kills its group at the deadline,
-// if there is one. It calls retire before any follower learns of the end.
-func (p *process) supervise(deadline time.Time, retire func(*process)) {
+// supervise sees the process to its end, and kills its tree at the deadline, if
+// there is one. It is retired before any follower learns of the end.
+func (s *Service) supervise(p *process, deadline time.Time) {
 	outputs := p.stdio.outputs()
 	var drained sync.WaitGroup
 	drained.Add(len(outputs))
@@ -85,6 +97,7 @@ func (p *process) supervise(deadline time.Time, retire func(*process)) {
 		defer time.AfterFunc(time.Until(deadline), func() { _ = children().signal(p.child, syscall.SIGKILL) }).Stop()
 	}
 	status := <-p.exited
+	late := !deadline.IsZero() && !time.Now().Before(deadline)
 	if p.stdio.stdin != nil {
 		p.stdio.stdin.Close()
 	}
@@ -93,8 +106,25 @@ func (p *process) supervise(deadline time.Time, retire func(*process)) {
 	}
 	drained.Wait()
 	p.end = ending(status)
-	retire(p)
+	if killed := p.killed.Load(); killed && late && status.Signaled() {
+		p.end.Error = new(p.end.Status + ": its timeout passed")
+	} else if !killed && s.ranOutOfMemory(p.pid, status) {
+		p.end.Error = new(p.end.Status + ": the guest ran out of memory")
+	}
+	if p.group != nil {
+		p.group.spoilt = p.killed.Load()
+		s.groups.release(p.group)
+	}
+	s.table.retire(p)
 	close(p.done)
+}
+
+// ranOutOfMemory reports whether the kernel killed the leader for that, or a later
+// process whose death the leader passed on as a shell does.
+func (s *Service) ranOutOfMemory(leader int, status syscall.WaitStatus) bool {
+	passedOn := status.ExitStatus() == 128+int(syscall.SIGKILL)
+	return (passedOn || status.Signal() == syscall.SIGKILL) &&
+		slices.ContainsFunc(s.options.Victims(), func(pid int) bool { return pid == leader || passedOn && pid > leader })
 }
 
 func ending(status syscall.WaitStatus) *pb.Ended {

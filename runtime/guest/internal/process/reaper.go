@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/signal"
 	"sync"
+	"sync/atomic"
 	"syscall"
 )
 
@@ -33,28 +34,37 @@ type reaper struct {
 // child leads a process group.
 type child struct {
 	pid    int
+	group  *group                  // may be nil
+	killed atomic.Bool             // by signal
 	exited chan syscall.WaitStatus // receives once
 	reaped bool                    // guarded by reaper.mu
 }
 
-func (r *reaper) spawn(path string, argv []string, attr *syscall.ProcAttr) (*child, error) {
+func (r *reaper) spawn(path string, argv []string, attr *syscall.ProcAttr, g *group) (*child, error) {
+	if attr.Sys.UseCgroupFD = g != nil; g != nil {
+		attr.Sys.CgroupFD = g.fd
+	}
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	pid, err := syscall.ForkExec(path, argv, attr)
 	if err != nil {
 		return nil, err
 	}
-	c := &child{pid: pid, exited: make(chan syscall.WaitStatus, 1)}
+	c := &child{pid: pid, group: g, exited: make(chan syscall.WaitStatus, 1)}
 	r.live.Store(pid, c)
 	return c, nil
 }
 
-// signal signals c's group, or returns ESRCH once its leader is gone.
+// signal signals c's process group, or returns ESRCH once c is gone. SIGKILL also
+// reaches the descendants that have left it.
 func (r *reaper) signal(c *child, sig syscall.Signal) error {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	if c.reaped {
 		return syscall.ESRCH
+	}
+	if sig == syscall.SIGKILL && !c.killed.Swap(true) && c.group != nil {
+		defer c.group.kill()
 	}
 	return syscall.Kill(-c.pid, sig)
 }

@@ -30,9 +30,14 @@ func (p *process) relay(ctx context.Context, w *follower, stream *eventStream) e
 }
 
 func (p *process) next(ctx context.Context, w *follower, quiet <-chan time.Time) (*pb.Event, error) {
+	if len(w.missed) > 0 {
+		out := w.missed[0]
+		w.missed[0], w.missed = piece{}, w.missed[1:]
+		return out.event(), nil
+	}
 	select {
 	case out := <-w.output:
-		return &pb.Event{Kind: &pb.Event_Data{Data: out}}, nil
+		return out.event(), nil
 	case <-quiet:
 		return &pb.Event{Kind: &pb.Event_Keepalive{Keepalive: &pb.Nothing{}}}, nil
 	case <-ctx.Done():
@@ -45,11 +50,11 @@ func (p *process) next(ctx context.Context, w *follower, quiet <-chan time.Time)
 	select {
 	case <-w.gone:
 		return nil, connect.NewError(connect.CodeAborted,
-			fmt.Errorf("output of process %d was lost because this stream went unread for %v; connect to it again", p.pid, p.feed.stall))
+			fmt.Errorf("process %d went on without this stream, which was not read for %v; connect to it again", p.pid, p.feed.stall))
 	default:
 	}
 	if len(w.output) > 0 {
-		return &pb.Event{Kind: &pb.Event_Data{Data: <-w.output}}, nil
+		return (<-w.output).event(), nil
 	}
 	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
 		return nil, context.DeadlineExceeded

@@ -12,14 +12,15 @@ import (
 	pb "aenv/runtime/guest/internal/api/processpb"
 )
 
-// remembered is how many ended commands Connect can still report on.
-const remembered = 1024
+// Connect can still report on this many ended commands, and give this much of the latest ones' output.
+const remembered, rememberedOutput = 1024, 8 << 20
 
 // table finds commands by PID or tag, the newest first.
 type table struct {
 	mu      sync.Mutex
 	running []*process
 	ended   []*process
+	cost    int // of the output that those keep
 }
 
 func (t *table) add(p *process) {
@@ -34,9 +35,13 @@ func (t *table) retire(p *process) {
 	p.config = nil
 	t.running = slices.DeleteFunc(t.running, func(other *process) bool { return other == p })
 	if len(t.ended) == remembered {
+		t.cost -= t.ended[0].feed.forget()
 		t.ended[0], t.ended = nil, t.ended[1:]
 	}
-	t.ended = append(t.ended, p)
+	t.ended, t.cost = append(t.ended, p), t.cost+p.feed.cost()
+	for i := 0; t.cost > rememberedOutput; i++ {
+		t.cost -= t.ended[i].feed.forget()
+	}
 }
 
 func (t *table) find(s *pb.Selector, orEnded bool) (*process, error) {

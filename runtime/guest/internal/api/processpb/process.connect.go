@@ -54,7 +54,7 @@ const (
 type ProcessClient interface {
 	// Start runs a command and follows it. The call's timeout is the command's.
 	Start(context.Context, *StartRequest) (*connect.ServerStreamForClient[EventFrame], error)
-	// Connect follows a command from now on.
+	// Connect follows a command again.
 	Connect(context.Context, *Target) (*connect.ServerStreamForClient[EventFrame], error)
 	List(context.Context, *Nothing) (*Listing, error)
 	SendInput(context.Context, *InputRequest) (*Nothing, error)
@@ -204,7 +204,7 @@ func (c *processClient) Update(ctx context.Context, req *ResizeRequest) (*Nothin
 type ProcessHandler interface {
 	// Start runs a command and follows it. The call's timeout is the command's.
 	Start(context.Context, *StartRequest, *connect.ServerStream[EventFrame]) error
-	// Connect follows a command from now on.
+	// Connect follows a command again.
 	Connect(context.Context, *Target, *connect.ServerStream[EventFrame]) error
 	List(context.Context, *Nothing) (*Listing, error)
 	SendInput(context.Context, *InputRequest) (*Nothing, error)
