@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"aenv/blockdev/files"
 	"aenv/blockdev/overlaybd"
 	"aenv/blockdev/registry"
 	"aenv/repo"
@@ -44,35 +45,51 @@ type volumeDiff struct {
 }
 
 func (a *app) diffCommand() *cobra.Command {
-	var exitCode, summary bool
-	var access registry.Options
+	var exitCode, summary, byFile, patches bool
+	var in inspection
 	cmd := a.withRepo(&cobra.Command{
-		Use:   "diff A B",
-		Short: "Show the settings and byte ranges in which two snapshots differ",
+		Use:   "diff A B [PATH]",
+		Short: "Show the settings and byte ranges, or the files, in which two snapshots differ",
 		Long: `Compare two names or manifest digests: their image and machine settings, and the bytes of each volume.
+With --files, compare the files below PATH instead, by their contents and never by their times.
 The answer is exact. Data is read only where the chunks' digests differ.`,
-		Example: "  aenv-repo diff base tasks/1234 --summary\n  aenv-repo diff base base:v1 --exit-code",
-	}, func(ctx context.Context, r *repo.Repo, args []string) error {
-		remote := overlaybd.NewRemote(access, nil)
-		defer remote.Close()
-		c, err := compare(ctx, r, remote.Open, args[0], args[1])
-		if err != nil {
-			return err
+		Example: "  aenv-repo diff base tasks/1234 --summary\n  aenv-repo diff --files prepared rollout-7\n  aenv-repo diff --patch prepared rollout-7 /work/repo | git apply",
+	}, func(ctx context.Context, r *repo.Repo, args []string) (err error) {
+		var equal bool
+		switch {
+		case byFile || patches:
+			err = in.with(ctx, r, args[:2], func(trees []*files.Tree) (err error) {
+				equal, err = a.diffFiles(ctx, trees[0], trees[1], append(args, "")[2], patches)
+				return err
+			})
+		case len(args) > 2 || in.disk != "" || in.flushed:
+			return errors.New("a PATH, --disk or --require-flushed needs --files")
+		default:
+			equal, err = a.diffBytes(ctx, r, in.access, args, summary)
 		}
-		if a.json {
-			err = printJSON(c)
-		} else {
-			err = c.print(args[0], args[1], summary)
-		}
-		if err == nil && exitCode && !c.Equal {
+		if err == nil && exitCode && !equal {
 			return fmt.Errorf("%s and %s differ", args[0], args[1])
 		}
 		return err
 	})
 	cmd.Flags().BoolVar(&exitCode, "exit-code", false, "exit with 1 if they differ")
 	cmd.Flags().BoolVar(&summary, "summary", false, "leave the single ranges out of the text")
-	registryFlags(cmd, &access)
+	cmd.Flags().BoolVar(&byFile, "files", false, "compare files")
+	cmd.Flags().BoolVarP(&patches, "patch", "p", false, "compare files, and print a patch for 'git apply' in PATH")
+	in.addTo(cmd)
 	return cmd
+}
+
+func (a *app) diffBytes(ctx context.Context, r *repo.Repo, access registry.Options, names []string, summary bool) (equal bool, err error) {
+	remote := overlaybd.NewRemote(access, nil)
+	defer remote.Close()
+	c, err := compare(ctx, r, remote.Open, names[0], names[1])
+	if err != nil {
+		return false, err
+	} else if a.json {
+		return c.Equal, printJSON(c)
+	}
+	return c.Equal, c.print(names[0], names[1], summary)
 }
 
 func compare(ctx context.Context, r *repo.Repo, remote repo.RemoteOpener, nameA, nameB string) (*comparison, error) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"strings"
 	"syscall"
 	"time"
@@ -20,9 +21,17 @@ const (
 	// grace is how long an interrupted command may take to clean up. One that
 	// is blocked on a pipe or a hung mount never would.
 	grace = 2 * time.Second
+
+	// gcPercent keeps the heap near what is live. Most of that is buffers, which cost a collection nothing.
+	gcPercent = 25
 )
 
-func main() { os.Exit(run()) }
+func main() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
+	os.Exit(run())
+}
 
 func run() int {
 	signals := make(chan os.Signal, 1)

@@ -45,7 +45,7 @@ func newRoot() *cobra.Command {
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the result as JSON")
 	root.AddCommand(a.initCommand(), a.importCommand(), a.exportCommand(), a.pushCommand(), a.pullCommand(), a.publishCommand(),
 		a.lsCommand(), a.showCommand(), a.tagCommand(), a.rmCommand(), a.verifyCommand(),
-		a.duCommand(), a.logCommand(), a.diffCommand(), a.mountCommand(), a.gcCommand(), a.expireCommand())
+		a.duCommand(), a.logCommand(), a.diffCommand(), a.lsFilesCommand(), a.catCommand(), a.mountCommand(), a.gcCommand(), a.expireCommand())
 	return root
 }
 
