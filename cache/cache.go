@@ -183,10 +183,15 @@ func (c *Cache) remember(d repo.Digest, plain []byte) {
 // nothing that fails verification, and never waits for the disk. A commit is no
 // sign of use, so it takes only memory that is free.
 func (c *Cache) Add(chunk repo.Chunk, stored, plain []byte) {
+	f := fill{chunk: chunk, stored: bytes.Clone(stored)}
 	if c.memory.wants(chunk.Digest, len(plain)) && len(plain) == int(chunk.Size) && repo.Sum(plain) == chunk.Digest {
-		c.remember(chunk.Digest, bytes.Clone(plain))
+		if f.verified = bytes.Equal(stored, plain); f.verified { // one copy serves both tiers
+			c.remember(chunk.Digest, f.stored)
+		} else {
+			c.remember(chunk.Digest, bytes.Clone(plain))
+		}
 	}
-	c.filler.add(fill{chunk: chunk, stored: bytes.Clone(stored)})
+	c.filler.add(f)
 }
 
 // Stats returns the counters and sizes.

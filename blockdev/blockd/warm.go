@@ -52,7 +52,7 @@ type warmer struct {
 	mu      sync.Mutex
 	armed   bool // a run has been opened since the last prefetch began
 	running bool
-	// fetched is closed once the latest prefetch is past its first stage.
+	// fetched is closed once the latest prefetch has its first stage's memory.
 	fetched chan struct{}
 }
 
@@ -152,14 +152,14 @@ func (w *warmer) prefetch(ctx context.Context, firstDone func()) error {
 		if err != nil {
 			return err
 		}
-		err = w.prefetchStage(ctx, set.First, w.cache.Stock) // what is needed of it is decoded by Preload
-		firstDone()
-		return errors.Join(err, w.prefetchStage(ctx, set.Later, w.cache.Prefetch))
+		err = w.prefetchStage(ctx, set.First, w.cache.Stock, firstDone) // what is needed of it is decoded by Preload
+		return errors.Join(err, w.prefetchStage(ctx, set.Later, w.cache.Prefetch, firstDone))
 	})
 	return all.Wait()
 }
 
-func (w *warmer) prefetchStage(ctx context.Context, stage workset.Stage, fetch func(context.Context, []repo.Chunk) error) error {
+// prefetchStage calls memoryDone once it has the memory, which is needed before the disks.
+func (w *warmer) prefetchStage(ctx context.Context, stage workset.Stage, fetch func(context.Context, []repo.Chunk) error, memoryDone func()) error {
 	var all errgroup.Group
 	for name, ranges := range stage {
 		volume := w.volumes[name]
@@ -170,6 +170,9 @@ func (w *warmer) prefetchStage(ctx context.Context, stage workset.Stage, fetch f
 			ranges = faultedRanges(ranges, volume.Size())
 		}
 		all.Go(func() error {
+			if name == repo.MemoryVolume {
+				defer memoryDone()
+			}
 			chunks, err := volume.Chunks(ctx, ranges...)
 			if err != nil {
 				return err
