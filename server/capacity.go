@@ -15,6 +15,7 @@ import (
 	"aenv/server/api"
 	"aenv/server/internal/admission"
 	"aenv/server/internal/sandbox"
+	"aenv/server/internal/template"
 )
 
 // AdmissionConfig says when starts wait. docs/capacity.md explains each setting.
@@ -48,7 +49,7 @@ func defaultAdmissionConfig() AdmissionConfig {
 }
 
 func defaultPoolConfig() PoolConfig {
-	return PoolConfig{Networks: 16, VMMs: 4, Sandboxes: map[string]int{baseTemplate: 2}}
+	return PoolConfig{Networks: 16, VMMs: 4, Sandboxes: map[string]int{template.Base: 2}}
 }
 
 func (c AdmissionConfig) check() error {

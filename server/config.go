@@ -35,6 +35,7 @@ type Config struct {
 	Jailer        string `toml:"jailer"`
 	QEMU          string `toml:"qemu"`
 	Confine       bool   `toml:"confine"`
+	LogFormat     string `toml:"log_format"`
 
 	Sandbox   SandboxConfig    `toml:"sandbox"`
 	TLS       TLSConfig        `toml:"tls"`
@@ -53,6 +54,9 @@ type SandboxConfig struct {
 	MemoryMB           int      `toml:"memory_mb"`
 	AutoPause          bool     `toml:"auto_pause"`
 	AutoPauseRetention Duration `toml:"auto_pause_retention"`
+	IdlePause          Duration `toml:"idle_pause"`
+	Images             bool     `toml:"images"`
+	ImageRecheck       Duration `toml:"image_recheck"`
 	SnapshotRetention  Duration `toml:"snapshot_retention"`
 	StartTimeout       Duration `toml:"start_timeout"`
 	GuestTimeout       Duration `toml:"guest_timeout"`
@@ -116,10 +120,11 @@ func (b *Bytes) UnmarshalText(text []byte) error {
 // DefaultConfig returns the settings of a node that is given none.
 func DefaultConfig() Config {
 	return Config{
-		Home: "/var/lib/aenv", Listen: "127.0.0.1:8000", Runtime: "auto", Confine: true,
+		Home: "/var/lib/aenv", Listen: "127.0.0.1:8000", Runtime: "auto", Confine: true, LogFormat: "text",
 		Sandbox: SandboxConfig{
 			CPUs: 2, MemoryMB: 1024, KeptEndings: 10000, AutoPause: true, AutoPauseRetention: Duration{7 * 24 * time.Hour},
 			StartTimeout: Duration{5 * time.Minute}, GuestTimeout: Duration{30 * time.Second}, MetricsInterval: Duration{10 * time.Second},
+			Images: true, ImageRecheck: Duration{10 * time.Minute},
 		},
 		Storage:   StorageConfig{CacheSize: 10 << 30, Disks: "auto", CommitDelay: Duration{time.Second}, ReadDeadline: Duration{10 * time.Minute}},
 		GC:        GCConfig{Interval: Duration{6 * time.Hour}, Grace: Duration{repo.DefaultGrace}},
@@ -144,6 +149,7 @@ func LoadConfig(path string, getenv func(string) string) (Config, error) {
 	for name, field := range map[string]*string{
 		"AENV_HOME": &c.Home, "AENV_LISTEN": &c.Listen, "AENV_API_KEY": &c.APIKey, "AENV_REPO": &c.Repo,
 		"AENV_SANDBOX_LISTEN": &c.SandboxListen, "AENV_DOMAIN": &c.Domain, "AENV_RUNTIME": &c.Runtime, "AENV_FIRECRACKER": &c.Firecracker,
+		"AENV_LOG_FORMAT": &c.LogFormat,
 	} {
 		*field = cmp.Or(getenv(name), *field)
 	}
@@ -169,6 +175,10 @@ func (c *Config) check() error {
 		return errors.New("tls.cert and tls.key must be set together")
 	case s.MetricsInterval.Duration != 0 && s.MetricsInterval.Duration < time.Second:
 		return errors.New(`sandbox.metrics_interval must be "0s" or at least "1s"`)
+	case s.IdlePause.Duration%time.Second != 0:
+		return errors.New("sandbox.idle_pause must be a whole number of seconds")
+	case c.LogFormat != "text" && c.LogFormat != "json":
+		return fmt.Errorf(`log_format must be "text" or "json", not %q`, c.LogFormat)
 	case s.KeptEndings < 1:
 		return errors.New("sandbox.kept_endings must be at least 1")
 	case s.CPUs < 1 || s.CPUs > template.MaxCPUs:

@@ -11,6 +11,7 @@ import (
 	"aenv/runtime/detect"
 	"aenv/runtime/network/egress"
 	"aenv/server/internal/machine"
+	"aenv/server/internal/observe"
 	"aenv/server/internal/pool"
 	"aenv/server/internal/sandbox"
 )
@@ -21,6 +22,8 @@ type node struct {
 	host      *machine.Host
 	templates templates
 	sandboxes *sandbox.Manager
+	survey    *observe.Survey
+	meter     *observe.Meter
 	// stopReviving ends the replacing of block servers that die.
 	stopReviving func()
 	ready        []*pool.Pool[*sandbox.Ready]
@@ -40,7 +43,8 @@ func openNode(ctx context.Context, h home, options Options) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &node{repo: r, host: host}
+	n := &node{repo: r, host: host, survey: observe.NewSurvey()}
+	n.meter = observe.NewMeter(n.survey, options.Log)
 	n.stopReviving = host.Blocks.Revive(options.BlockServer, h.blockConfig(), options.Log)
 	if n.templates, err = openTemplates(ctx, h, r, host); err == nil {
 		n.makePools(h.Pool)
@@ -55,6 +59,7 @@ func openNode(ctx context.Context, h home, options Options) (*node, error) {
 		host.Blocks.Close()
 		return nil, err
 	}
+	n.meter.Sources = observe.Sources{Sandboxes: n.sandboxes.Census, Storage: host.Blocks.Status}
 	return n, nil
 }
 
@@ -62,8 +67,8 @@ func (n *node) sandboxOptions(h home) sandbox.Options {
 	return sandbox.Options{
 		Host: n.host, Templates: n.templates.Templates, Repo: n.repo, Dir: h.path("sandboxes"), Log: n.host.Log, Ready: n.ready,
 		AutoPause: h.Sandbox.AutoPause, AutoPauseRetention: h.Sandbox.AutoPauseRetention.Duration,
-		SnapshotRetention: h.Sandbox.SnapshotRetention.Duration,
-		CommitDelay:       h.Storage.CommitDelay.Duration, GuestTimeout: h.Sandbox.GuestTimeout.Duration,
+		Meter: n.meter, IdlePause: h.Sandbox.IdlePause.Duration, SnapshotRetention: h.Sandbox.SnapshotRetention.Duration,
+		CommitDelay: h.Storage.CommitDelay.Duration, GuestTimeout: h.Sandbox.GuestTimeout.Duration,
 		MetricsInterval: h.Sandbox.MetricsInterval.Duration,
 		EndingsDir:      h.path("endings"), KeptEndings: h.Sandbox.KeptEndings,
 	}

@@ -7,13 +7,19 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"time"
 
+	"aenv/blockdev/overlaybd"
 	"aenv/server/internal/fault"
+	"aenv/server/internal/page"
 	"aenv/server/internal/proxy"
 	"aenv/server/internal/replay"
 	"aenv/server/internal/rest"
 	"aenv/server/internal/template"
 )
+
+// statusInterval is how often the log may tell of the node's state.
+const statusInterval = time.Minute
 
 // Options tie a node to its process.
 type Options struct {
@@ -64,7 +70,7 @@ func Run(ctx context.Context, c Config, options Options) (err error) {
 	}
 	restarting := func() bool { return errors.Is(context.Cause(ctx), ErrRestart) }
 	defer func() { err = errors.Join(err, n.close(restarting())) }()
-	if _, err := n.templates.Templates.Get(ctx, baseTemplate, template.Size{}); err != nil && !errors.Is(err, fault.ErrNotFound) && ctx.Err() == nil {
+	if _, err := n.templates.Templates.Get(ctx, template.Base, template.Size{}); err != nil && !errors.Is(err, fault.ErrNotFound) && ctx.Err() == nil {
 		options.Log.Error("the base template does not start", "error", err)
 	}
 	if ctx.Err() != nil {
@@ -77,15 +83,20 @@ func Run(ctx context.Context, c Config, options Options) (err error) {
 	chores.Go(func() { collectGarbage(background, n.repo, c.GC, options.Log) })
 	chores.Go(func() { n.keepPools(background) })
 	chores.Go(func() { replies.Expire(background) })
+	chores.Go(func() { n.survey.Run(background, n.repo, options.Log) })
+	chores.Go(func() { n.meter.Report(background, statusInterval) })
+	remote := overlaybd.NewRemote(c.Registry, nil)
+	defer remote.Close()
 
 	endpoint := front.endpoint(c.Domain, key)
 	service := rest.Service{
 		Sandboxes: n.sandboxes, TemplateService: n.templates.TemplateService, Replies: replies, Node: n.describer(h, id),
-		APIKey: key, Domain: endpoint.Domain, Log: options.Log,
+		Inspector: rest.NewInspector(n.repo, remote.Open), Meter: n.meter, APIKey: key, Domain: endpoint.Domain, Log: options.Log,
 	}
 	guests := &proxy.Proxy{Sandboxes: n.sandboxes, Domain: endpoint.Domain, APIKey: key}
 	front.serve(front.api, guests.Before(service.Handler()))
 	front.serve(front.sandbox, guests.Alone())
+	options.Log.Info("serving", "page", endpoint.APIURL+page.Path)
 	options.Ready(endpoint)
 	select {
 	case <-ctx.Done():

@@ -15,10 +15,8 @@ import (
 	"aenv/repo/location"
 	"aenv/runtime/boot"
 	"aenv/runtime/detect"
+	"aenv/server/internal/template"
 )
-
-// baseTemplate is what the SDKs ask for when they are given no template.
-const baseTemplate = "base"
 
 // SetupOptions name what a home is filled from. An empty one leaves that part alone.
 type SetupOptions struct {
@@ -70,12 +68,12 @@ func Setup(ctx context.Context, c Config, options SetupOptions, log *slog.Logger
 func (h home) importBase(ctx context.Context, r *repo.Repo, source string, log *slog.Logger) error {
 	stampFile, stamp := h.path("base.stamp"), fmt.Sprintln(r.ID(), source, lastChange(source))
 	done, _ := os.ReadFile(stampFile) // without it the import is done again
-	_, err := r.Resolve(ctx, baseTemplate)
+	_, err := r.Resolve(ctx, template.Base)
 	if err == nil && string(done) == stamp || err != nil && !errors.Is(err, repo.ErrNotFound) {
 		return err
 	}
 	log.Info("importing the base template", "source", source)
-	if _, err := image.Import(ctx, r, source, baseTemplate, image.Options{Registry: h.Registry}); err != nil {
+	if _, err := image.Import(ctx, r, source, template.Base, image.Options{Registry: h.Registry}); err != nil {
 		return err
 	}
 	return writeFile(stampFile, []byte(stamp), 0o600)

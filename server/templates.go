@@ -47,6 +47,7 @@ func openTemplates(_ context.Context, h home, r *repo.Repo, host *machine.Host) 
 	size, c := template.Size{CPUs: h.Sandbox.CPUs, MemoryMiB: h.Sandbox.MemoryMB}, h.Build
 	catalog := template.NewCatalog(r, host, template.Options{
 		Size: size, Registry: h.Registry, Retention: c.Retention.Duration, ReadyTimeout: c.ReadyTimeout.Duration,
+		Images: h.Sandbox.Images, ImageRecheck: h.Sandbox.ImageRecheck.Duration,
 	})
 	builds, err := build.Open(build.Options{
 		Repo: r, Host: host, Catalog: catalog, Dir: h.path("builds"), DefaultSize: size,

@@ -44,6 +44,9 @@ func rootCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if config.LogFormat == "json" {
+				log = slog.New(slog.NewJSONHandler(os.Stderr, nil))
+			}
 			return run(cmd.Context(), config)
 		}
 	}
@@ -64,6 +67,7 @@ a TOML file and, over that, from the environment:
   AENV_DOMAIN          the domain in PORT-ID.DOMAIN (localhost and the proxy's port)
   AENV_API_KEY         the API key (generated into secrets/api-key in the home)
   AENV_REPO            the repository (repo in the home)
+  AENV_LOG_FORMAT      text or json (text)
   AENV_RUNTIME         auto, firecracker or qemu (auto)
   AENV_FIRECRACKER     the Firecracker program (from PATH)`,
 		Args: cobra.NoArgs, SilenceUsage: true, SilenceErrors: true,

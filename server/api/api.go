@@ -22,6 +22,9 @@ const (
 	HeaderAgentENVPort = "X-Agentenv-Target-Port"
 )
 
+// MetadataIdlePause is a key of a new sandbox's metadata that stands in for NewSandbox.IdlePause.
+const MetadataIdlePause = "aenv.idlePauseSeconds"
+
 // Error is the body of every failed request.
 type Error struct {
 	Code    int    `json:"code"` // the HTTP status
@@ -52,6 +55,8 @@ type NewSandbox struct {
 	AutoPauseMemory *bool       `json:"autoPauseMemory,omitempty"`
 	AutoResume      *AutoResume `json:"autoResume,omitempty"`
 	Network         *Network    `json:"network,omitempty"`
+	// IdlePause is how long it may have nothing to do before it is paused until its next use; 0 is for ever.
+	IdlePause *int64 `json:"idlePauseSeconds,omitempty"`
 
 	// The node refuses these unless they ask for nothing.
 	VolumeMounts json.RawMessage `json:"volumeMounts,omitempty"`
@@ -118,6 +123,9 @@ const (
 type SandboxInfo struct {
 	Sandbox
 	State string `json:"state"` // "running" or "paused"
+	// Idle says that its idle policy has paused a running sandbox.
+	Idle   bool   `json:"idle,omitempty"`
+	Origin Origin `json:"origin"`
 	// Durability says where a paused sandbox is kept.
 	Durability string `json:"durability,omitempty"`
 	// PauseMode says what it has kept: "full" or "filesystem".
@@ -138,6 +146,7 @@ type SandboxInfo struct {
 type Lifecycle struct {
 	OnTimeout  string `json:"onTimeout"` // "pause" or "kill"
 	AutoResume bool   `json:"autoResume"`
+	IdlePause  int64  `json:"idlePauseSeconds,omitempty"`
 }
 
 // Connect asks that a sandbox run for at least Timeout seconds.
@@ -173,6 +182,8 @@ type Retention struct {
 type Fork struct {
 	Count   *int64 `json:"count,omitempty"`
 	Timeout *int64 `json:"timeout,omitempty"`
+	// CheckpointID, if set, is what they start from in place of the present state.
+	CheckpointID *int64 `json:"checkpointID,omitempty"`
 }
 
 // ForkResult is one child, or why it did not start.
@@ -195,4 +206,6 @@ type Snapshot struct {
 	SnapshotID string    `json:"snapshotID"`
 	Names      []string  `json:"names"`
 	ExpiresAt  time.Time `json:"expiresAt,omitzero"`
+	// Flushed is false if its guest may have had writes in its memory that its disk lacks.
+	Flushed bool `json:"flushed"`
 }

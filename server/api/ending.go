@@ -18,6 +18,8 @@ const (
 // Ending says how a sandbox ended.
 type Ending struct {
 	SandboxID string    `json:"sandboxID"`
+	Origin    Origin    `json:"origin"`
+	CreatedAt time.Time `json:"createdAt"`
 	EndedAt   time.Time `json:"endedAt"`
 	Reason    string    `json:"reason"`
 	Message   string    `json:"message"`

@@ -369,6 +369,162 @@ paths:
           content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Snapshot"}}}}
         4XX: {$ref: "#/components/responses/error"}
         5XX: {$ref: "#/components/responses/error"}
+  /sandboxes/{sandboxID}/checkpoints:
+    parameters:
+      - $ref: "#/components/parameters/sandboxID"
+    post:
+      operationId: checkpoint
+      summary: Note a state to go back to
+      parameters:
+        - $ref: "#/components/parameters/idempotencyKey"
+      requestBody:
+        content: {application/json: {schema: {$ref: "#/components/schemas/NewCheckpoint"}}}
+      responses:
+        "201":
+          description: It is sealed on the node.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Checkpoint"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+    get:
+      operationId: listCheckpoints
+      summary: List a sandbox's checkpoints
+      responses:
+        "200":
+          description: Oldest first.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Checkpoint"}}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /sandboxes/{sandboxID}/checkpoints/{checkpointID}:
+    parameters:
+      - $ref: "#/components/parameters/sandboxID"
+      - {name: checkpointID, in: path, required: true, schema: {type: integer}}
+    delete:
+      operationId: deleteCheckpoint
+      summary: Delete a checkpoint
+      responses:
+        "204": {description: It is gone.}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /sandboxes/{sandboxID}/rollback:
+    parameters:
+      - $ref: "#/components/parameters/sandboxID"
+    post:
+      operationId: rollback
+      summary: Take a sandbox back to a checkpoint
+      parameters:
+        - $ref: "#/components/parameters/idempotencyKey"
+      requestBody:
+        content: {application/json: {schema: {$ref: "#/components/schemas/Rollback"}}}
+      responses:
+        "200":
+          description: It runs, with the same ID and tokens.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Sandbox"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /lineage:
+    get:
+      operationId: lineage
+      summary: Get which sandbox came from which
+      parameters:
+        - {name: sandboxID, in: query, schema: {type: string}, description: "Keeps only its family."}
+      responses:
+        "200":
+          description: Each node is followed by its descendants.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/LineageNode"}}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /snapshots/{snapshotID}/fork:
+    parameters:
+      - $ref: "#/components/parameters/snapshotID"
+    post:
+      operationId: forkSnapshot
+      summary: Start several sandboxes from a snapshot or a template
+      parameters:
+        - $ref: "#/components/parameters/idempotencyKey"
+      requestBody:
+        content: {application/json: {schema: {$ref: "#/components/schemas/SnapshotFork"}}}
+      responses:
+        "201":
+          description: One result for each.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/ForkResult"}}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /snapshots/{snapshotID}/files:
+    parameters:
+      - $ref: "#/components/parameters/snapshotID"
+    get:
+      operationId: listFiles
+      summary: List a snapshot's files
+      parameters:
+        - $ref: "#/components/parameters/disk"
+        - $ref: "#/components/parameters/path"
+        - {name: shallow, in: query, schema: {type: boolean}, description: "Leaves out what subdirectories hold."}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, default: 1000}, description: "A page has at most 10000."}
+        - $ref: "#/components/parameters/nextToken"
+      responses:
+        "200":
+          description: One page, depth first.
+          headers: {X-Next-Token: {$ref: "#/components/headers/nextToken"}}
+          content: {application/json: {schema: {$ref: "#/components/schemas/FileList"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /snapshots/{snapshotID}/file:
+    parameters:
+      - $ref: "#/components/parameters/snapshotID"
+    get:
+      operationId: readFile
+      summary: Read a snapshot's file, or a Range of it
+      parameters:
+        - $ref: "#/components/parameters/disk"
+        - $ref: "#/components/parameters/path"
+      responses:
+        "2XX":
+          description: Its bytes. The header Aenv-Flushed is true or false.
+          content: {application/octet-stream: {}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /snapshots/{snapshotID}/diff:
+    parameters:
+      - $ref: "#/components/parameters/snapshotID"
+    get:
+      operationId: diffFiles
+      summary: List the files that differ from those of another snapshot
+      parameters:
+        - {name: from, in: query, required: true, schema: {type: string}}
+        - {name: patch, in: query, schema: {type: boolean}}
+        - $ref: "#/components/parameters/disk"
+        - $ref: "#/components/parameters/path"
+        - {name: shallow, in: query, schema: {type: boolean}, description: "Leaves out what subdirectories hold."}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, default: 1000}, description: "A page has at most 10000."}
+        - $ref: "#/components/parameters/nextToken"
+      responses:
+        "200":
+          description: One page, depth first.
+          headers: {X-Next-Token: {$ref: "#/components/headers/nextToken"}}
+          content: {application/json: {schema: {$ref: "#/components/schemas/FileDiff"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /overview:
+    get:
+      operationId: overview
+      summary: Get the figures of the operator's page
+      responses:
+        "200":
+          description: Counts are since the node started.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Overview"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /metrics:
+    get:
+      operationId: prometheus
+      summary: Get the same for Prometheus
+      security: [{apiKey: []}, {bearer: []}]
+      responses:
+        "200":
+          description: In the format that was asked for.
+          content: {"*/*": {}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
   /nodes:
     get:
       operationId: listNodes
@@ -647,10 +803,14 @@ paths:
 components:
   securitySchemes:
     apiKey: {type: apiKey, in: header, name: X-API-Key}
+    bearer: {type: http, scheme: bearer, description: "The same key."}
   headers:
     nextToken: {description: Present if more remains., schema: {type: string}}
   parameters:
     sandboxID: {name: sandboxID, in: path, required: true, schema: {type: string}}
+    snapshotID: {name: snapshotID, in: path, required: true, schema: {type: string}, description: "Or a template, with its slashes escaped."}
+    disk: {name: disk, in: query, schema: {type: string, default: rootfs}, description: "Attached drives are drive1 to drive5."}
+    path: {name: path, in: query, schema: {type: string, default: /}}
     nodeID: {name: nodeID, in: path, required: true, schema: {type: string}}
     templateID: {name: templateID, in: path, required: true, schema: {type: string}, description: "A name, with its slashes escaped."}
     buildID: {name: buildID, in: path, required: true, schema: {type: string}}
@@ -688,7 +848,7 @@ components:
       type: object
       required: [templateID]
       properties:
-        templateID: {type: string, description: "NAME, NAME:TAG, NAME:BUILDID or a snapshot's ID."}
+        templateID: {type: string, description: "NAME, NAME:TAG, NAME:BUILDID, a snapshot's ID, or an image in a registry."}
         timeout: {type: integer, default: 300, description: "How long it runs."}
         metadata: {$ref: "#/components/schemas/Pairs"}
         envVars: {$ref: "#/components/schemas/Pairs"}
@@ -698,6 +858,7 @@ components:
         autoPause: {type: boolean, description: "Whether expiry pauses it or deletes it. If absent, the node's setting decides."}
         autoPauseMemory: {type: boolean, default: true, description: "If false, expiry keeps only the disk."}
         autoResume: {$ref: "#/components/schemas/AutoResume"}
+        idlePauseSeconds: {$ref: "#/components/schemas/IdlePause"}
         pausedRetentionSeconds: {type: integer, minimum: 3600, nullable: true}
         network: {$ref: "#/components/schemas/Network"}
         allow_internet_access: {type: boolean, description: "If false, denyOut is 0.0.0.0/0."}
@@ -717,6 +878,7 @@ components:
         autoPause: {type: boolean, description: "Whether expiry pauses it or deletes it. If absent, the node's setting decides."}
         autoPauseMemory: {type: boolean, default: true, description: "If false, expiry keeps only the disk."}
         autoResume: {$ref: "#/components/schemas/AutoResume"}
+        idlePauseSeconds: {$ref: "#/components/schemas/IdlePause"}
         pausedRetentionSeconds: {type: integer, minimum: 3600, nullable: true}
         network: {$ref: "#/components/schemas/Network"}
         allowInternetAccess: {type: boolean, description: "If false, denyOut is 0.0.0.0/0."}
@@ -786,6 +948,8 @@ components:
         memoryMB: {$ref: "#/components/schemas/MemoryMB"}
         diskSizeMB: {type: integer, format: int64}
         state: {type: string, enum: [running, paused]}
+        idle: {type: boolean, description: "Its idle policy has paused it until its next use."}
+        origin: {$ref: "#/components/schemas/Origin"}
         pauseMode: {type: string, enum: [full, filesystem]}
         durability: {type: string, enum: [local, durable], description: "Whether a paused sandbox has reached the repository."}
         startedAt: {type: string, format: date-time}
@@ -802,6 +966,7 @@ components:
       properties:
         onTimeout: {type: string, enum: [pause, kill]}
         autoResume: {type: boolean}
+        idlePauseSeconds: {type: integer}
     Connect:
       type: object
       properties:
@@ -832,6 +997,7 @@ components:
       properties:
         count: {type: integer, minimum: 1, maximum: 100, default: 1}
         timeout: {type: integer, default: 300}
+        checkpointID: {type: integer, minimum: 1, description: "What they start from, in place of the present state."}
     ForkResult:
       type: object
       properties:
@@ -850,6 +1016,147 @@ components:
         snapshotID: {type: string}
         names: {$ref: "#/components/schemas/Strings"}
         expiresAt: {type: string, format: date-time}
+        flushed: {$ref: "#/components/schemas/Flushed"}
+    IdlePause:
+      type: integer
+      minimum: 0
+      description: How long it may have nothing to do before it is paused until its next use; 0 is for ever. If absent, the metadata
+        key aenv.idlePauseSeconds decides, or else the node's setting.
+    Flushed: {type: boolean, description: "False if a guest may have had writes in its memory that its disk lacks."}
+    SnapshotFork:
+      type: object
+      description: It also takes the fields of NewSandbox, but for templateID.
+      properties:
+        count: {type: integer, minimum: 1, maximum: 100, default: 1}
+    NewCheckpoint:
+      type: object
+      properties:
+        name: {type: string, maxLength: 256}
+        flush: {type: boolean, description: "Has the guest write its files out first, for readers of its disk."}
+    Checkpoint:
+      type: object
+      required: [checkpointID, createdAt, durability, flushed, snapshotID]
+      properties:
+        checkpointID: {type: integer, minimum: 1}
+        name: {type: string}
+        parentID: {type: integer, description: "The one that the sandbox had last taken or gone back to."}
+        createdAt: {type: string, format: date-time}
+        durability: {type: string, enum: [local, durable]}
+        flushed: {$ref: "#/components/schemas/Flushed"}
+        snapshotID: {type: string, description: "Names it to the routes that read files."}
+    Rollback:
+      type: object
+      required: [checkpointID]
+      properties:
+        checkpointID: {type: integer, minimum: 1}
+        timeout: {type: integer, default: 300, description: "How long it runs, if it was paused."}
+    Origin:
+      type: object
+      required: [template]
+      properties:
+        template: {type: string}
+        sandboxID: {type: string, description: "What it was forked from, or what its template is a snapshot of."}
+        checkpointID: {type: integer}
+        snapshot: {type: boolean, description: "It was created from that snapshot, and not forked."}
+    LineageNode:
+      type: object
+      required: [id, kind, name]
+      properties:
+        id: {type: string, description: "A sandbox's is its own, and a checkpoint's is SANDBOX/NUMBER."}
+        parent: {type: string}
+        kind: {type: string, enum: [template, snapshot, sandbox, checkpoint]}
+        name: {type: string}
+        state: {type: string, description: "running, idle, paused, or the reason of its ending."}
+        time: {type: string, format: date-time}
+        head: {type: boolean, description: "Its sandbox has last taken this checkpoint, or gone back to it."}
+    File:
+      type: object
+      description: The guest has chosen all of it.
+      required: [path, type, mode, uid, gid, size, modifiedAt]
+      properties:
+        path: {type: string}
+        pathBytes: {type: string, format: byte, description: "Present if the path is not UTF-8."}
+        type: {type: string, enum: [file, directory, symlink, char, block, fifo, socket]}
+        mode: {type: integer, format: int64}
+        uid: {type: integer, format: int64}
+        gid: {type: integer, format: int64}
+        size: {type: integer, format: int64}
+        modifiedAt: {type: string, format: date-time}
+        target: {type: string}
+    FileList:
+      type: object
+      required: [flushed, files]
+      properties:
+        flushed: {$ref: "#/components/schemas/Flushed"}
+        files: {type: array, items: {$ref: "#/components/schemas/File"}}
+    FileChange:
+      type: object
+      required: [path, kind]
+      properties:
+        path: {type: string}
+        kind: {type: string, enum: [added, deleted, modified, attributes]}
+        old: {$ref: "#/components/schemas/File"}
+        new: {$ref: "#/components/schemas/File"}
+        patch: {type: string, description: "For git apply, in the directory that was compared."}
+    FileDiff:
+      type: object
+      required: [flushed, changes]
+      properties:
+        flushed: {$ref: "#/components/schemas/Flushed"}
+        changes: {type: array, items: {$ref: "#/components/schemas/FileChange"}}
+    Overview:
+      type: object
+      required: [sandboxes, endings, latencies]
+      properties:
+        sandboxes: {type: object, additionalProperties: {type: integer}, description: "Counts of starting, running, idle and paused ones."}
+        endings: {type: array, items: {$ref: "#/components/schemas/EndingCount"}}
+        latencies: {type: array, items: {$ref: "#/components/schemas/Latency"}}
+        storage: {$ref: "#/components/schemas/StorageFacts"}
+        repository: {$ref: "#/components/schemas/RepositoryFacts"}
+    EndingCount:
+      type: object
+      required: [reason, infrastructure, count]
+      properties:
+        reason: {type: string}
+        infrastructure: {type: boolean}
+        count: {type: integer, format: int64}
+    Latency:
+      type: object
+      required: [operation, count, seconds, failures, buckets]
+      properties:
+        operation: {type: string}
+        count: {type: integer, format: int64}
+        failures: {type: integer, format: int64}
+        seconds: {type: number, description: "Of all successes together."}
+        buckets: {type: array, items: {$ref: "#/components/schemas/Bucket"}}
+    Bucket:
+      type: object
+      required: [upToSeconds, count]
+      properties:
+        upToSeconds: {type: number}
+        count: {type: integer, format: int64, description: "Without those of earlier buckets."}
+    StorageFacts:
+      type: object
+      description: Absent while the block server does not answer. It counts chunks.
+      required: [memoryHits, diskHits, misses, prefetched, hitRate, cacheBytes, stagingBytes]
+      properties:
+        memoryHits: {type: integer, format: int64}
+        diskHits: {type: integer, format: int64}
+        misses: {type: integer, format: int64}
+        prefetched: {type: integer, format: int64}
+        cacheBytes: {type: integer, format: int64}
+        stagingBytes: {type: integer, format: int64}
+        hitRate: {type: number, minimum: 0, maximum: 1}
+    RepositoryFacts:
+      type: object
+      description: Absent until the repository has been measured once.
+      required: [measuredAt, names, dataBytes, storedBytes, unneededBytes]
+      properties:
+        measuredAt: {type: string, format: date-time}
+        names: {type: integer, format: int64}
+        dataBytes: {type: integer, format: int64}
+        storedBytes: {type: integer, format: int64}
+        unneededBytes: {type: integer, format: int64}
     Metric:
       type: object
       description: As the guest reports it. Sizes are in bytes.
@@ -874,6 +1181,8 @@ components:
       required: [sandboxID, endedAt, reason, message, infrastructure]
       properties:
         sandboxID: {type: string}
+        origin: {$ref: "#/components/schemas/Origin"}
+        createdAt: {type: string, format: date-time}
         endedAt: {type: string, format: date-time}
         reason:
           type: string

@@ -57,20 +57,31 @@ func call[T any](ctx context.Context, c *Client, method, path string, in any) (T
 // pages yields every item of a paged listing.
 func pages[T any](ctx context.Context, c *Client, path string, query url.Values) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
-		next := url.Values{}
-		maps.Copy(next, query)
-		for {
-			page, header, err := exchange[[]T](ctx, c, http.MethodGet, path+"?"+next.Encode(), nil)
+		for page, err := range wholePages[[]T](ctx, c, path, query) {
 			if err != nil {
 				yield(*new(T), err)
-				return
 			}
 			for _, item := range page {
 				if !yield(item, nil) {
 					return
 				}
 			}
-			if next.Set("nextToken", header.Get(api.HeaderNextToken)); next.Get("nextToken") == "" {
+		}
+	}
+}
+
+// wholePages ends with the last page, or with an error.
+func wholePages[T any](ctx context.Context, c *Client, path string, query url.Values) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		next := url.Values{}
+		maps.Copy(next, query)
+		for {
+			page, header, err := exchange[T](ctx, c, http.MethodGet, path+"?"+next.Encode(), nil)
+			if err != nil {
+				yield(*new(T), err)
+				return
+			}
+			if next.Set("nextToken", header.Get(api.HeaderNextToken)); !yield(page, nil) || next.Get("nextToken") == "" {
 				return
 			}
 		}
@@ -78,35 +89,43 @@ func pages[T any](ctx context.Context, c *Client, path string, query url.Values)
 }
 
 func exchange[T any](ctx context.Context, c *Client, method, path string, in any) (out T, header http.Header, err error) {
-	var body []byte
-	if in != nil {
-		if body, err = json.Marshal(in); err != nil {
-			return out, nil, err
-		}
-	}
-	req, err := http.NewRequestWithContext(ctx, method, c.url+path, bytes.NewReader(body))
-	if err != nil {
-		return out, nil, err
-	}
-	req.Header.Set(api.HeaderAPIKey, c.key)
-	req.Header.Set("Content-Type", "application/json")
-	resp, err := c.http.Do(req)
+	resp, err := c.send(ctx, method, path, in)
 	if err != nil {
 		return out, nil, err
 	}
 	defer resp.Body.Close()
-	if body, err = io.ReadAll(resp.Body); err != nil {
-		return out, nil, err
-	}
-	if resp.StatusCode >= http.StatusMultipleChoices {
-		failure := &api.Error{Code: resp.StatusCode, Message: resp.Status}
-		_ = json.Unmarshal(body, failure) // the status has to do
-		return out, nil, fmt.Errorf("%s %s: %w", method, path, failure)
-	}
-	if len(body) > 0 {
+	body, err := io.ReadAll(resp.Body)
+	if err == nil && len(body) > 0 {
 		err = json.Unmarshal(body, &out)
 	}
 	return out, resp.Header, err
+}
+
+// send returns a successful answer, whose body the caller closes.
+func (c *Client) send(ctx context.Context, method, path string, in any) (_ *http.Response, err error) {
+	var body []byte
+	if in != nil {
+		if body, err = json.Marshal(in); err != nil {
+			return nil, err
+		}
+	}
+	req, err := http.NewRequestWithContext(ctx, method, c.url+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	req.Header.Set(api.HeaderAPIKey, c.key)
+	req.Header.Set("Content-Type", "application/json")
+	resp, err := c.http.Do(req)
+	if err != nil || resp.StatusCode < http.StatusMultipleChoices {
+		return resp, err
+	}
+	defer resp.Body.Close()
+	if body, err = io.ReadAll(resp.Body); err != nil {
+		return nil, err
+	}
+	failure := &api.Error{Code: resp.StatusCode, Message: resp.Status}
+	_ = json.Unmarshal(body, failure) // the status has to do
+	return nil, fmt.Errorf("%s %s: %w", method, path, failure)
 }
 
 func (c *Client) do(ctx context.Context, method, path string, in any) error {

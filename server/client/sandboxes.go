@@ -115,6 +115,11 @@ func (c *Client) Logs(ctx context.Context, id string) ([]api.SandboxLogEntry, er
 	return logs.Logs, err
 }
 
+// Overview returns the figures of the operator's page.
+func (c *Client) Overview(ctx context.Context) (api.Overview, error) {
+	return call[api.Overview](ctx, c, http.MethodGet, "/overview", nil)
+}
+
 // Nodes describes the nodes behind the API.
 func (c *Client) Nodes(ctx context.Context) ([]api.Node, error) {
 	return call[[]api.Node](ctx, c, http.MethodGet, "/nodes", nil)

@@ -119,7 +119,7 @@ func (s *subject) started(series string, start func() error) (ours float64) {
 // stall returns how long the guest stood still in the call that has just been timed.
 func (s *subject) stall() (ms float64) {
 	for _, step := range s.rig.Steps() {
-		if step.Name != "reserve" {
+		if slices.Contains([]string{"freeze", "copy", "seal", "thaw"}, step.Name) {
 			ms += step.MS
 		}
 	}

@@ -105,6 +105,9 @@ func (c *chain) advance(ctx context.Context, st stage, image *repo.Image) error 
 	if err := c.builder.do(limited, st.Work, c.log.output(st.Step)); err != nil {
 		return err
 	}
+	if err := c.builder.Flush(limited); err != nil {
+		return err
+	}
 	capture, err := whenRoom(ctx, c.builder.CheckpointDisk, c.log.of(st.Step))
 	if err == nil {
 		c.run = rand.Text()

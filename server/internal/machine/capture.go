@@ -22,20 +22,23 @@ func (m *Machine) Checkpoint(flushed bool) (capture string, err error) {
 	return m.capture(seal, nil)
 }
 
-// CheckpointDisk has the guest write its files out, and captures the disks alone.
+// Mark is Checkpoint for a capture that nobody waits to see committed. Its commit
+// gives way to guests.
+func (m *Machine) Mark(flushed bool) (capture string, err error) {
+	seal := blockd.Seal{Machine: m.model}
+	seal.Machine.Flushed = flushed
+	return m.capture(seal, nil)
+}
+
+// CheckpointDisk captures the disks alone, which the caller has had the guest flush.
 // The machine runs on, and the caller drops the capture.
 func (m *Machine) CheckpointDisk() (capture string, err error) {
-	ctx, cancel := context.WithTimeout(m.alive, m.host.Timeout)
-	defer cancel()
-	if err := m.Flush(ctx); err != nil {
-		return "", err
-	}
 	return m.capture(blockd.Seal{Shared: true, DisksOnly: true}, nil)
 }
 
-// Suspend captures the machine, calls keep with the sealed capture, and stops the
-// machine. If anything fails, keep included, it runs on and the capture is gone.
-// With disksOnly, what the guest has not flushed is lost.
+// Suspend captures the machine, calls keep with the sealed capture, and leaves the
+// machine to stop. If anything fails, keep included, it runs on and the capture is
+// gone. With disksOnly, what the guest has not flushed is lost.
 func (m *Machine) Suspend(disksOnly bool, keep func(capture string) error) error {
 	seal := blockd.Seal{Machine: m.model, DisksOnly: disksOnly}
 	seal.Machine.Flushed = false
@@ -43,9 +46,28 @@ func (m *Machine) Suspend(disksOnly bool, keep func(capture string) error) error
 		return err
 	}
 	crash.At("pause.recorded")
+	m.host.releasing.Go(func() {
+		m.Stop()
+		crash.At("pause.stopped")
+	})
+	return nil
+}
+
+// Yield keeps the machine frozen while replace runs. It is stopped if that succeeds,
+// and otherwise runs on.
+func (m *Machine) Yield(replace func() error) error {
+	ctx, cancel := context.WithTimeout(m.alive, m.host.Timeout)
+	defer cancel()
+	err := m.vm.Freeze(ctx)
+	if err == nil {
+		crash.At("rollback.frozen")
+		err = replace()
+	}
+	if err != nil {
+		return errors.Join(err, m.thaw())
+	}
+	crash.At("rollback.recorded")
 	m.Stop()
-	m.clock.lap("stop")
-	crash.At("pause.stopped")
 	return nil
 }
 
@@ -57,7 +79,7 @@ func (m *Machine) capture(seal blockd.Seal, keep func(string) error) (string, er
 	capture := m.run + "." + rand.Text()[:8]
 	m.clock.begin()
 	target, err := m.begin(ctx, capture, seal)
-	m.clock.lap("reserve")
+	m.clock.Lap("reserve")
 	if errors.Is(err, blockd.ErrFull) {
 		return "", fault.New(fault.ErrBusy, "no room to capture it until earlier captures are committed: %w", err)
 	}
@@ -66,16 +88,16 @@ func (m *Machine) capture(seal blockd.Seal, keep func(string) error) (string, er
 		err = m.freezeAndSeal(ctx, capture, target, seal, keep != nil)
 	}
 	if err == nil {
-		m.clock.lap("seal")
+		m.clock.Lap("seal")
 		crash.At("capture.sealed")
 	}
 	if err == nil && keep != nil {
 		err = keep(capture)
-		m.clock.lap("record")
+		m.clock.Lap("record")
 	}
 	if err != nil || keep == nil {
 		err = errors.Join(err, m.thaw())
-		m.clock.lap("thaw")
+		m.clock.Lap("thaw")
 	}
 	if !seal.DisksOnly {
 		m.cumulative = err != nil
@@ -109,7 +131,7 @@ func (m *Machine) freezeAndSeal(ctx context.Context, capture string, target bloc
 	if err := m.vm.Freeze(ctx); err != nil {
 		return err
 	}
-	m.clock.lap("freeze")
+	m.clock.Lap("freeze")
 	crash.At("capture.frozen")
 	if seal.DisksOnly {
 		return m.host.Blocks.Seal(ctx, m.run, capture, seal)
@@ -118,7 +140,7 @@ func (m *Machine) freezeAndSeal(ctx context.Context, capture string, target bloc
 	if err != nil {
 		return err
 	}
-	m.clock.lap("copy")
+	m.clock.Lap("copy")
 	crash.At("capture.written")
 	seal.Memory = make([]blockd.Extent, len(changed))
 	for i, e := range changed {

@@ -35,8 +35,10 @@ type Machine struct {
 	failure       atomic.Pointer[error] // see Err
 	// cumulative is set while the VMM's record of changed pages cannot be trusted.
 	cumulative bool
-	stop       sync.Once
-	clock      *Timing
+	// told is the Init of a ready machine that is not frozen.
+	told  *guest.Init
+	stop  sync.Once
+	clock *Timing
 }
 
 func (m *Machine) attach(vm runtime.VM) {
@@ -104,6 +106,9 @@ func (m *Machine) Health(ctx context.Context) error { return m.whileAlive(ctx, m
 
 // Flush has the guest write its file systems out.
 func (m *Machine) Flush(ctx context.Context) error { return m.whileAlive(ctx, m.guest.Flush) }
+
+// Idle returns nil if the guest says that it has nothing to do.
+func (m *Machine) Idle(ctx context.Context) error { return m.whileAlive(ctx, m.guest.Idle) }
 
 // Metrics reads the guest's counters.
 func (m *Machine) Metrics(ctx context.Context) (metrics guest.Metrics, err error) {

@@ -2,7 +2,6 @@ package machine
 
 import (
 	"context"
-	"crypto/rand"
 
 	"aenv/blockdev/blockd"
 	"aenv/internal/crash"
@@ -52,7 +51,7 @@ func (h *Host) Start(ctx context.Context, l Launch) (*Machine, error) {
 		}
 		defer leave()
 	}
-	m.clock.lap("queue")
+	m.clock.Lap("queue")
 	ctx, cancel := context.WithTimeout(ctx, h.Timeout)
 	defer cancel()
 	if err := m.start(ctx, l); err != nil {
@@ -75,7 +74,7 @@ func (m *Machine) start(ctx context.Context, l Launch) error {
 		return err
 	}
 	m.storage = h.Blocks.Done()
-	m.clock.lap("volumes")
+	m.clock.Lap("volumes")
 	crash.At("start.opened")
 	spare, err := m.place(l.Network.Egress, files.State != "")
 	if err != nil {
@@ -84,7 +83,7 @@ func (m *Machine) start(ctx context.Context, l Launch) error {
 	spec := runtime.Spec{
 		Dir: h.dir(l.Run), CPUs: l.Model.CPUs, MemoryMiB: l.Model.MemoryMiB,
 		Memory: files.Memory, Disks: files.Disks, Net: m.link.Namespace(),
-		Loading: func() { m.clock.lap("prepare") },
+		Loading: func() { m.clock.Lap("prepare") },
 	}
 	var vm runtime.VM
 	switch {
@@ -100,61 +99,11 @@ func (m *Machine) start(ctx context.Context, l Launch) error {
 	}
 	crash.At("start.restored")
 	m.attach(vm)
-	m.clock.lap("vmm")
+	m.clock.Lap("vmm")
 	return m.init(ctx, l.Init)
 }
 
 func (m *Machine) init(ctx context.Context, in guest.Init) error {
-	defer m.clock.lap("guest")
+	defer m.clock.Lap("guest")
 	return m.whileAlive(ctx, func(ctx context.Context) error { return m.guest.Init(ctx, in) })
-}
-
-// rehearsals is how often a ready machine goes through its first steps, which
-// may run on any of its CPUs.
-const rehearsals = 2
-
-// StartReady starts a machine that belongs to nobody yet, and freezes it until
-// Wake. By then it has touched the pages that taking an Init and running a shell need.
-func (h *Host) StartReady(ctx context.Context, run string, manifest repo.Digest, model repo.Machine) (*Machine, error) {
-	in := guest.Init{AccessToken: rand.Text()}
-	m, err := h.Start(ctx, Launch{Run: run, Source: blockd.Source{Manifest: manifest}, Model: model, Init: in})
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, h.Timeout)
-	defer cancel()
-	for i := 0; i < rehearsals && err == nil; i++ {
-		_, _ = m.Run(ctx, guest.Command{Script: "true", Token: in.AccessToken}) // a template needs no shell
-		err = m.init(ctx, in)
-	}
-	if err == nil {
-		err = m.vm.Freeze(ctx)
-	}
-	if err != nil {
-		m.Stop()
-		return nil, err
-	}
-	return m, nil
-}
-
-// Wake gives a ready machine its owner's rules and Init, and with that the time and
-// new entropy. If it fails, the machine is stopped.
-func (m *Machine) Wake(ctx context.Context, network Network, in guest.Init) error {
-	ctx, cancel := context.WithTimeout(ctx, m.host.Timeout)
-	defer cancel()
-	m.clock.begin()
-	m.hideLocalhost = network.HideLocalhost
-	err := m.link.SetRules(network.Egress)
-	m.clock.lap("prepare")
-	if err == nil {
-		err = m.vm.Thaw(ctx)
-	}
-	m.clock.lap("vmm")
-	if err == nil {
-		err = m.init(ctx, in)
-	}
-	if err != nil {
-		m.Stop()
-	}
-	return err
 }

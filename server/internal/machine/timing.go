@@ -24,12 +24,26 @@ func (t *Timing) begin() {
 	t.last, t.steps = time.Now(), nil
 }
 
-// lap ends a step.
-func (t *Timing) lap(name string) {
+// Lap ends a step. A nil Timing ignores it.
+func (t *Timing) Lap(name string) {
+	if t == nil {
+		return
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	now := time.Now()
-	t.last, t.steps = now, append(t.steps, fmt.Sprintf("%s;dur=%.2f", name, now.Sub(t.last).Seconds()*1000))
+	t.last, t.steps = now, append(t.steps, step(name, now.Sub(t.last)))
+}
+
+// Precede adds a step that came before the others.
+func (t *Timing) Precede(name string, took time.Duration) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.steps = append([]string{step(name, took)}, t.steps...)
+}
+
+func step(name string, took time.Duration) string {
+	return fmt.Sprintf("%s;dur=%.2f", name, took.Seconds()*1000)
 }
 
 // String gives the steps as the value of a Server-Timing header. A nil Timing has none.

@@ -122,7 +122,7 @@ func (p *Pool[T]) Run(ctx context.Context) {
 }
 
 func (p *Pool[T]) fill(ctx context.Context) error {
-	for ctx.Err() == nil && p.add() {
+	for ctx.Err() == nil && p.wanted() {
 		item, err := p.recipe.Make(ctx)
 		if err != nil {
 			return err
@@ -134,15 +134,20 @@ func (p *Pool[T]) fill(ctx context.Context) error {
 	return nil
 }
 
-// add reports whether the pool wants an item, and if so takes the one given.
-func (p *Pool[T]) add(item ...T) bool {
+func (p *Pool[T]) wanted() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	wanted := !p.suspended && len(p.items) < p.recipe.Size
-	if wanted {
-		p.items = append(p.items, item...)
+	return !p.suspended && len(p.items) < p.recipe.Size
+}
+
+// add takes an item, unless the pool has been suspended while that was made.
+func (p *Pool[T]) add(item T) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.suspended {
+		p.items = append(p.items, item)
 	}
-	return wanted
+	return !p.suspended
 }
 
 func (p *Pool[T]) weed(ctx context.Context) {

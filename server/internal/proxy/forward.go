@@ -36,6 +36,9 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, m *machine.Machi
 			if resp.StatusCode < http.StatusContinue {
 				return fmt.Errorf("status %d", resp.StatusCode)
 			}
+			if t.signed { // a browser must not run a guest's file as the operator's page
+				resp.Header.Add("Content-Security-Policy", "sandbox")
+			}
 			return nil
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {

@@ -8,6 +8,7 @@ import (
 	"aenv/runtime/guest"
 	"aenv/server/api"
 	"aenv/server/internal/fault"
+	"aenv/server/internal/machine"
 	"aenv/server/internal/rest"
 	"aenv/server/internal/sandbox"
 )
@@ -78,13 +79,29 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request, t *target) *api.Er
 	known := admitted || equal(r.Header.Get("X-Access-Token"), s.AccessToken) || signedBy(s.AccessToken, r.Method, query) && !expired(query)
 	// The SDKs probe the daemon whenever a stream breaks, which would undo every pause.
 	probe := t.port == guest.Port && t.url.Path == "/health"
-	m, err := p.Sandboxes.Reach(r.Context(), t.id, known && !probe)
-	switch {
-	case err != nil && !errors.Is(err, fault.ErrNotFound):
-		return &api.Error{Code: http.StatusServiceUnavailable, Message: "The sandbox could not be resumed; its logs say why", SandboxID: t.id}
-	case m == nil:
+	var refusal *api.Error
+	err = p.Sandboxes.Reach(r.Context(), t.id, known && !probe, func(m *machine.Machine) {
+		switch {
+		case m != nil && (!probe || s.IdlePause == 0):
+			p.forward(w, r, m, t, s.Ingress)
+		case !p.runs(t.id):
+			refusal = gone()
+		case probe: // it would keep the sandbox awake, or be lost in its pause
+			w.WriteHeader(http.StatusNoContent)
+		default:
+			refusal = &api.Error{Code: http.StatusUnauthorized, Message: "X-Access-Token is missing or wrong", SandboxID: t.id}
+		}
+	})
+	if errors.Is(err, fault.ErrNotFound) {
 		return gone()
+	} else if err != nil {
+		return &api.Error{Code: http.StatusServiceUnavailable, Message: "The sandbox could not be resumed; its logs say why", SandboxID: t.id}
 	}
-	p.forward(w, r, m, t, s.Ingress)
-	return nil
+	return refusal
+}
+
+// runs reports whether a sandbox with an idle policy is running as far as its owner knows.
+func (p *Proxy) runs(id string) bool {
+	s, err := p.Sandboxes.Get(id)
+	return err == nil && s.IdlePause > 0 && s.Shown() == sandbox.Running
 }

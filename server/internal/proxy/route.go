@@ -22,6 +22,8 @@ type target struct {
 	id   string
 	port int
 	url  *url.URL
+	// signed says that only its signature has routed it, so that it has the node's own origin.
+	signed bool
 }
 
 // route returns the target of a request, or nil if it is not for a sandbox.
@@ -71,7 +73,7 @@ func newTarget(id, portText string, u *url.URL) (*target, *api.Error) {
 	case port == guest.ControlPort:
 		return nil, &api.Error{Code: http.StatusForbidden, Message: fmt.Sprintf("port %d belongs to the node", port)}
 	}
-	return &target{id, int(port), u}, nil
+	return &target{id: id, port: int(port), url: u}, nil
 }
 
 // signer finds the sandbox of a signed file URL, which the SDKs build without its ID.
@@ -81,7 +83,7 @@ func (p *Proxy) signer(r *http.Request, u *url.URL) (*target, *api.Error) {
 	if !ok {
 		return nil, &api.Error{Code: http.StatusUnauthorized, Message: "invalid signature: it is not that of any sandbox"}
 	}
-	return &target{id, guest.Port, u}, nil
+	return &target{id: id, port: guest.Port, url: u, signed: true}, nil
 }
 
 func equal(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }

@@ -9,7 +9,9 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"aenv/repo"
 	"aenv/server/api"
@@ -79,6 +81,7 @@ func (c *checker) spec(body api.NewSandbox, fields map[string]json.RawMessage) s
 		Timeout:       c.timeout(body.Timeout, defaultTimeout),
 		DefaultExpiry: body.AutoPause == nil,
 	}
+	spec.IdlePause, spec.DefaultIdle = c.idlePause(body)
 	// The daemon's port is open in a private sandbox too, and could read all the others.
 	spec.Secure = isTrue(body.Secure) || spec.Ingress.Private
 	if spec.AutoResume && spec.AutoPauseDiskOnly {
@@ -87,6 +90,18 @@ func (c *checker) spec(body api.NewSandbox, fields map[string]json.RawMessage) s
 	c.unused("volumeMounts", body.VolumeMounts)
 	c.unused("iam", body.IAM)
 	return spec
+}
+
+// idlePause also reads the metadata, which is all that the SDKs can add to a request.
+func (c *checker) idlePause(body api.NewSandbox) (after time.Duration, absent bool) {
+	field, seconds := "idlePauseSeconds", body.IdlePause
+	if text, ok := body.Metadata[api.MetadataIdlePause]; ok && seconds == nil {
+		number, err := strconv.ParseInt(text, 10, 64)
+		if field, seconds = "metadata "+api.MetadataIdlePause, &number; err != nil {
+			c.fail(invalid("%s must be a whole number, not %.40q", field, text))
+		}
+	}
+	return time.Duration(c.number(field, seconds, 0, 0, maxSeconds)) * time.Second, seconds == nil
 }
 
 func (c *checker) diskSize(field string, megabytes *int64) int64 {

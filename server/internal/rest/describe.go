@@ -23,14 +23,14 @@ func (s *Service) access(r sandbox.Record) api.Sandbox {
 
 func (s *Service) info(r sandbox.Record) api.SandboxInfo {
 	info := api.SandboxInfo{
-		Sandbox: s.access(r), State: string(r.State), StartedAt: r.StartedAt, EndAt: r.EndAt,
+		Sandbox: s.access(r), State: string(r.Shown()), Idle: r.Idle, Origin: r.Origin, StartedAt: r.StartedAt, EndAt: r.EndAt,
 		DiskSizeMB: r.DiskBytes >> 20, Metadata: r.Metadata, Lifecycle: api.Lifecycle{OnTimeout: "kill", AutoResume: r.AutoResume},
 		AllowInternetAccess: r.Egress.Internet, Network: networkOf(r.Settings),
 	}
 	if info.Metadata == nil {
 		info.Metadata = map[string]string{}
 	}
-	if r.AutoPause {
+	if info.Lifecycle.IdlePause = int64(r.IdlePause / time.Second); r.AutoPause {
 		info.Lifecycle.OnTimeout = "pause"
 	}
 	if r.Durable() {
@@ -40,7 +40,7 @@ func (s *Service) info(r sandbox.Record) api.SandboxInfo {
 	}
 	if r.DiskOnly {
 		info.PauseMode = "filesystem"
-	} else if r.State == sandbox.Paused {
+	} else if r.Shown() == sandbox.Paused {
 		info.PauseMode = "full"
 	}
 	if r.Retention != 0 {

@@ -80,7 +80,7 @@ func (l listing) matches(r sandbox.Record) bool {
 		}
 	}
 	name, _ := template.Split(r.Template)
-	return slices.Contains(l.states, string(r.State)) &&
+	return slices.Contains(l.states, string(r.Shown())) &&
 		(l.template == "" || l.template == name || template.SnapshotID(l.template) == template.SnapshotID(r.Template)) &&
 		!r.StartedAt.Before(l.startedAfter) &&
 		(l.after == nil || l.direction*cursorOf(r).compare(*l.after) > 0)

@@ -20,6 +20,8 @@ import (
 	"aenv/blockdev/blockd"
 	"aenv/server/api"
 	"aenv/server/internal/fault"
+	"aenv/server/internal/observe"
+	"aenv/server/internal/page"
 	"aenv/server/internal/replay"
 	"aenv/server/internal/sandbox"
 )
@@ -28,7 +30,9 @@ import (
 type Service struct {
 	Sandboxes *sandbox.Manager
 	TemplateService
-	Replies *replay.Log
+	Inspector *Inspector
+	Meter     *observe.Meter
+	Replies   *replay.Log
 	// Node describes the node, but for its sandboxes.
 	Node   func() (api.Node, error)
 	APIKey string
@@ -43,17 +47,20 @@ type reply struct {
 	nextToken string
 	sandboxID string // of a new sandbox
 	timing    string // its steps, for Server-Timing
+	// raw, if set, writes the whole answer instead.
+	raw func(http.ResponseWriter)
 }
 
 var noContent = reply{status: http.StatusNoContent}
 
 type route func(*http.Request) (reply, error)
 
-// Handler returns the routes. All but /health and /openapi.yaml need the API key.
+// Handler returns the routes. All but /health, /openapi.yaml and the page's own files need the API key.
 func (s *Service) Handler() http.Handler {
 	// IDs arrive in one segment with their slashes escaped.
 	router := mux.NewRouter().UseEncodedPath().SkipClean(true)
 	s.addTemplateRoutes(router)
+	metrics := s.Meter.Metrics()
 	s.add(router, []endpoint{
 		{"POST", "/sandboxes", s.createV1},
 		{"POST", "/v2/sandboxes", s.create},
@@ -77,12 +84,31 @@ func (s *Service) Handler() http.Handler {
 		{"GET", "/sandboxes/{id}/metrics", s.metrics},
 		{"GET", "/sandboxes/{id}/logs", s.logsV1},
 		{"GET", "/v2/sandboxes/{id}/logs", s.logs},
+		{"POST", "/sandboxes/{id}/checkpoints", s.checkpoint},
+		{"GET", "/sandboxes/{id}/checkpoints", s.listCheckpoints},
+		{"DELETE", "/sandboxes/{id}/checkpoints/{checkpoint}", s.deleteCheckpoint},
+		{"POST", "/sandboxes/{id}/rollback", s.rollback},
+		{"GET", "/lineage", s.lineage},
 		{"GET", "/snapshots", s.listSnapshots},
+		{"POST", "/snapshots/{id}/fork", s.forkSnapshot},
+		{"GET", "/snapshots/{id}/files", s.inspect(s.listFiles)},
+		{"GET", "/snapshots/{id}/file", s.inspect(s.readFile)},
+		{"GET", "/snapshots/{id}/diff", s.inspect(s.diffFiles)},
+		{"GET", "/overview", func(r *http.Request) (reply, error) {
+			return reply{status: http.StatusOK, body: s.Meter.Overview(r.Context())}, nil
+		}},
+		{"GET", "/metrics", func(r *http.Request) (reply, error) {
+			return reply{raw: func(w http.ResponseWriter) { metrics.ServeHTTP(w, r) }}, nil
+		}},
 		{"GET", "/nodes", s.listNodes},
 		{"GET", "/nodes/{id}", s.getNode},
 	})
 	router.HandleFunc("/health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) }).Methods("GET")
 	router.HandleFunc("/openapi.yaml", serveOpenAPI).Methods("GET")
+	router.PathPrefix(page.Path).Handler(page.Handler()).Methods("GET")
+	for _, path := range []string{"/", strings.TrimSuffix(page.Path, "/")} {
+		router.Handle(path, http.RedirectHandler(page.Path, http.StatusFound)).Methods("GET")
+	}
 	router.NotFoundHandler = s.handle(noRoute)
 	router.MethodNotAllowedHandler = s.handle(func(r *http.Request) (reply, error) {
 		return reply{}, &api.Error{Code: http.StatusMethodNotAllowed, Message: "this route does not take " + r.Method}
@@ -131,6 +157,9 @@ func (s *Service) handle(serve route) http.Handler {
 		if err != nil {
 			WriteError(w, s.describe(r, err))
 			return
+		} else if out.raw != nil {
+			out.raw(w)
+			return
 		}
 		if out.nextToken != "" {
 			w.Header().Set(api.HeaderNextToken, out.nextToken)
@@ -147,6 +176,9 @@ func (s *Service) handle(serve route) http.Handler {
 
 func (s *Service) authenticate(r *http.Request) error {
 	key := r.Header.Get(api.HeaderAPIKey)
+	if bearer, ok := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer "); ok && key == "" && r.URL.Path == "/metrics" {
+		key = bearer // as Prometheus sends it
+	}
 	if key == "" {
 		return &api.Error{Code: http.StatusUnauthorized, Message: "no API key: send it in the X-API-Key header"}
 	}

@@ -90,22 +90,3 @@ func (s *Service) setRetention(r *http.Request) (reply, error) {
 	}
 	return noContent, s.Sandboxes.SetRetention(r.Context(), pathID(r), retention)
 }
-
-func (s *Service) fork(r *http.Request) (reply, error) {
-	body, err := decode[api.Fork](r)
-	c := checker{err}
-	count, timeout := c.number("count", body.Count, 1, 1, maxFork), c.timeout(body.Timeout, defaultTimeout)
-	if c.err != nil {
-		return reply{}, c.err
-	}
-	children, err := s.Sandboxes.Fork(r.Context(), pathID(r), int(count), timeout)
-	results := make([]api.ForkResult, len(children))
-	for i, child := range children {
-		if child.Err != nil {
-			results[i].Error = s.describe(r, child.Err)
-		} else {
-			results[i].Sandbox = new(s.access(child.Record))
-		}
-	}
-	return reply{status: http.StatusCreated, body: results, timing: s.Sandboxes.Timing(pathID(r))}, err
-}

@@ -24,7 +24,7 @@ func (s *Service) snapshot(r *http.Request) (reply, error) {
 
 func snapshotOf(ref repo.Ref) api.Snapshot {
 	id := template.SnapshotID(ref.Name)
-	return api.Snapshot{SnapshotID: id, Names: []string{id}, ExpiresAt: ref.Expires}
+	return api.Snapshot{SnapshotID: id, Names: []string{id}, ExpiresAt: ref.Expires, Flushed: template.Flushed(ref)}
 }
 
 func (s *Service) listSnapshots(r *http.Request) (reply, error) {

@@ -1,19 +1,18 @@
 package sandbox
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"log/slog"
 	"maps"
 	"strings"
-	"sync"
 	"time"
 
 	"aenv/blockdev/blockd"
 	"aenv/internal/crash"
 	"aenv/repo"
 	"aenv/runtime/guest"
+	"aenv/server/api"
 	"aenv/server/internal/machine"
 	"aenv/server/internal/template"
 )
@@ -27,38 +26,52 @@ type Spec struct {
 	Cold    *template.ColdSpec
 	Timeout time.Duration
 	Secure  bool // whether its daemon asks for a token
-	// DefaultExpiry leaves AutoPause to the node.
-	DefaultExpiry bool
+	// DefaultExpiry and DefaultIdle leave AutoPause and IdlePause to the node.
+	DefaultExpiry, DefaultIdle bool
 }
 
 // newID returns 100 random bits as lowercase letters and digits.
 func newID() string { return strings.ToLower(rand.Text()[:20]) }
 
 // Create starts a sandbox. If ctx ends first, there is none.
-func (m *Manager) Create(ctx context.Context, spec Spec) (Record, error) {
+func (m *Manager) Create(ctx context.Context, spec Spec) (r Record, err error) {
+	defer func(began time.Time) { m.measure("create", r.ID, began, &err) }(time.Now())
+	settings, b, err := m.prepare(ctx, spec)
+	if err != nil {
+		return Record{}, err
+	}
+	return m.spawn(ctx, settings, b)
+}
+
+// prepare finds the template, importing and booting it if need be.
+func (m *Manager) prepare(ctx context.Context, spec Spec) (_ Settings, _ birth, err error) {
 	var t template.Template
-	var err error
 	if spec.Cold != nil {
 		spec.Cold.Size = spec.Size
 		t, err = m.opts.Templates.Cold(ctx, *spec.Cold)
 	} else {
-		t, err = m.opts.Templates.Get(ctx, spec.Template, spec.Size)
+		t, err = m.opts.Templates.GetOrPull(ctx, spec.Template, spec.Size)
 	}
 	if err != nil {
 		m.failed.Add(1)
-		return Record{}, err
+		return Settings{}, birth{}, err
 	}
 	settings := spec.Settings
 	settings.Template, settings.Model, settings.DiskBytes, settings.Image = t.Name, t.Model, t.DiskBytes, t.Image
 	if spec.DefaultExpiry {
 		settings.AutoPause = m.opts.AutoPause
 	}
-	return m.spawn(ctx, settings, birth{blockd.Source{Manifest: t.Manifest}, spec.Secure, spec.Timeout})
+	if spec.DefaultIdle {
+		settings.IdlePause = m.opts.IdlePause
+	}
+	origin := api.Origin{Template: t.Name, SandboxID: t.SandboxID, Snapshot: t.SandboxID != ""}
+	return settings, birth{blockd.Source{Manifest: t.Manifest}, origin, spec.Secure, spec.Timeout}, nil
 }
 
 // birth is what a new sandbox needs beside its settings.
 type birth struct {
 	source  blockd.Source
+	origin  api.Origin
 	secure  bool
 	timeout time.Duration
 }
@@ -71,13 +84,13 @@ func (m *Manager) spawn(ctx context.Context, settings Settings, b birth) (Record
 	defer m.work.Done()
 	m.starting.Add(1)
 	defer m.starting.Add(-1)
-	r := Record{ID: newID(), Settings: settings, Lifetime: b.timeout}
+	r := Record{ID: newID(), Settings: settings, Lifetime: b.timeout, CreatedAt: time.Now().UTC(), Origin: b.origin, AccessToken: rand.Text()}
 	ready := m.takeReady(b.source, settings.network())
 	if ready != nil {
-		r.ID = ready.id
+		r.ID, r.AccessToken = ready.id, ready.token
 	}
-	if b.secure {
-		r.AccessToken = rand.Text()
+	if !b.secure {
+		r.AccessToken = ""
 	}
 	if r.Ingress.Private {
 		r.TrafficToken = rand.Text()
@@ -105,7 +118,8 @@ func (m *Manager) spawn(ctx context.Context, settings Settings, b birth) (Record
 	return r, nil
 }
 
-// start begins a sandbox's next run. Its lifetime counts from the moment it is ready.
+// start begins a sandbox's next run. Its timeout counts from the moment it is ready,
+// unless its owner has seen it running all along.
 func (m *Manager) start(s *sandbox, r Record, source blockd.Source, timeout time.Duration) (Record, error) {
 	if source.DiskOnly {
 		r.Model = m.opts.Host.Model(r.Model.CPUs, r.Model.MemoryMiB)
@@ -124,8 +138,11 @@ func (m *Manager) start(s *sandbox, r Record, source blockd.Source, timeout time
 		}
 	}
 	crash.At("start.answered")
-	r.State, r.StartedAt = Running, time.Now().UTC()
-	r.EndAt, r.ExpiresAt, r.Parked = r.StartedAt.Add(timeout), time.Time{}, false
+	if r.Shown() != Running {
+		r.StartedAt = time.Now().UTC()
+		r.EndAt = r.StartedAt.Add(timeout)
+	}
+	r.State, r.ExpiresAt, r.Parked, r.Idle = Running, time.Time{}, false, false
 	r.Capture, r.Manifest, r.DiskOnly = "", repo.Digest{}, false
 	if err = vm.Err(); err == nil { // else a resume would give up its capture for a dead machine
 		err = m.update(s, view{r, vm})
@@ -141,6 +158,10 @@ func (m *Manager) start(s *sandbox, r Record, source blockd.Source, timeout time
 
 // launch numbers r's next run, and starts it.
 func (m *Manager) launch(s *sandbox, r *Record, l machine.Launch) (*machine.Machine, error) {
+	if s.previous != nil {
+		<-s.previous.Alive().Done()
+		s.previous = nil
+	}
 	s.runs++
 	r.Run = s.runs
 	if ready := s.ready; ready != nil {
@@ -177,53 +198,4 @@ func (r *Record) init(first, boot bool) guest.Init {
 		in.Env = env
 	}
 	return in
-}
-
-// Child is one result of a fork.
-type Child struct {
-	Record Record
-	Err    error
-}
-
-// Fork captures a sandbox once and starts count children from that moment. The
-// source goes on as it was, running or paused.
-func (m *Manager) Fork(ctx context.Context, id string, count int, timeout time.Duration) ([]Child, error) {
-	children := make([]Child, count)
-	spawnAll := func(parent Record, source blockd.Source) {
-		var starts sync.WaitGroup
-		for i := range children {
-			starts.Go(func() {
-				b := birth{source: source, secure: parent.AccessToken != "", timeout: timeout}
-				children[i].Record, children[i].Err = m.spawn(ctx, parent.Settings, b)
-			})
-		}
-		starts.Wait()
-		for _, child := range children {
-			if ctx.Err() != nil && child.Err == nil { // nobody will learn of it
-				_ = m.Delete(child.Record.ID)
-			}
-		}
-	}
-	var parent Record
-	var capture string
-	err := m.with(ctx, id, func(s *sandbox, v view) (err error) {
-		m.note(s, "forking", "children", count)
-		if parent = v.Record; v.State == Running {
-			capture, err = v.machine.Checkpoint(false)
-			parent.Egress.Resolved, parent.Harm = v.machine.Egress().Resolved, cmp.Or(v.machine.DiskFailure(), v.Harm)
-		} else {
-			spawnAll(parent, v.source()) // holding the turn keeps its capture in place
-		}
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	if capture != "" {
-		defer m.opts.Host.Drop(capture)
-		crash.At("fork.captured")
-		spawnAll(parent, blockd.Source{Capture: capture})
-		crash.At("fork.started")
-	}
-	return children, nil
 }

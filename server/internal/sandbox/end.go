@@ -21,7 +21,7 @@ const pauseRetry = 10 * time.Second
 // SetTimeout makes a running sandbox expire timeout from now, or with atLeast no sooner.
 func (m *Manager) SetTimeout(ctx context.Context, id string, timeout time.Duration, atLeast bool) error {
 	return m.with(ctx, id, func(s *sandbox, v view) error {
-		if v.State != Running {
+		if v.Shown() != Running {
 			return fault.New(fault.ErrConflict, "sandbox %s is paused: connect to it to resume it with a new timeout", id)
 		}
 		if !atLeast {
@@ -45,7 +45,7 @@ func (m *Manager) extend(s *sandbox, v view, timeout time.Duration) (Record, err
 // For one that is paused already it counts from now.
 func (m *Manager) SetRetention(ctx context.Context, id string, retention time.Duration) error {
 	return m.with(ctx, id, func(s *sandbox, v view) error {
-		if v.Retention, v.KeepForever = retention, retention == 0; v.State == Paused {
+		if v.Retention, v.KeepForever = retention, retention == 0; v.Shown() == Paused {
 			v.ExpiresAt = after(time.Now(), retention)
 		}
 		return m.update(s, v)
@@ -66,20 +66,28 @@ func (m *Manager) expire(s *sandbox, v view) error {
 	switch at := v.deadline(); {
 	case at.IsZero() || time.Now().Before(at):
 		m.setTimer(s, at)
-	case v.State == Running && v.AutoPause:
-		v.ExpiresAt = after(time.Now(), m.expiryRetention(v.Record))
-		// A guest that does not flush keeps its memory, and with it its files.
-		v.DiskOnly = v.AutoPauseDiskOnly && m.askGuest(s, v.machine.Flush) == nil
-		if err := m.pause(s, v); err != nil {
+	case v.Shown() == Running && v.AutoPause:
+		if err := m.pauseExpired(s, v); err != nil {
 			m.noteAt(slog.LevelError, s, "cannot pause an expired sandbox, which runs on for now", "error", err)
 			m.setTimer(s, time.Now().Add(pauseRetry))
 		}
-	case v.State == Running:
+	case v.Shown() == Running:
 		m.end(s, api.Ending{Reason: api.Expired, Message: "its timeout passed"})
 	default:
 		m.end(s, api.Ending{Reason: api.Expired, Message: "it was paused for longer than its retention"})
 	}
 	return nil
+}
+
+func (m *Manager) pauseExpired(s *sandbox, v view) error {
+	if v.AutoPauseDiskOnly {
+		v, _ = m.wake(s, v) // a guest that does not flush keeps its memory, and with it its files
+	}
+	if v.ExpiresAt = after(time.Now(), m.expiryRetention(v.Record)); v.Idle {
+		return m.settleIdle(s, v)
+	}
+	v.DiskOnly = v.AutoPauseDiskOnly && m.askGuest(s, v.machine.Flush) == nil
+	return m.pause(s, v)
 }
 
 func (m *Manager) expiryRetention(r Record) time.Duration {
@@ -89,9 +97,12 @@ func (m *Manager) expiryRetention(r Record) time.Duration {
 	return cmp.Or(r.Retention, m.opts.AutoPauseRetention)
 }
 
-// watch samples a run, and ends a sandbox whose machine fails.
+// watch samples a run, pauses it when it is idle, and ends a sandbox whose machine fails.
 func (m *Manager) watch(s *sandbox, vm *machine.Machine) {
 	m.background(func() { m.sampleWhileAlive(s, vm) })
+	if after := s.now.Load().IdlePause; after > 0 {
+		m.background(func() { m.pauseWhenIdle(s, vm, after) })
+	}
 	context.AfterFunc(vm.Alive(), func() {
 		if vm.Err() != nil {
 			m.settle(s)
@@ -134,8 +145,8 @@ func (m *Manager) forget(id string) {
 	delete(m.sandboxes, id)
 }
 
-// destroy removes a sandbox whose turn the caller holds. Its committer, if any,
-// drops its capture.
+// destroy removes a sandbox whose turn the caller holds. Its committers
+// drop its captures.
 func (m *Manager) destroy(s *sandbox) {
 	v := *s.now.Load()
 	if v.State == deleted {
@@ -143,9 +154,9 @@ func (m *Manager) destroy(s *sandbox) {
 	}
 	m.forget(v.ID)
 	s.cancel()
-	tombstone := Record{ID: v.ID, State: deleted}
+	tombstone := v.tombstone()
 	m.show(s, view{Record: tombstone})
-	// The record stays as a tombstone until the name is gone. Where even that
+	// The record stays as a tombstone until the names are gone. Where even that
 	// cannot be written, a stray name is better than a sandbox that comes back.
 	if !v.Named || m.records.save(tombstone) != nil {
 		if err := m.records.remove(v.ID); err != nil {
@@ -160,15 +171,41 @@ func (m *Manager) destroy(s *sandbox) {
 	}
 }
 
+func (r *Record) tombstone() Record {
+	return Record{ID: r.ID, State: deleted, LastCheckpoint: r.LastCheckpoint}
+}
+
+func (m *Manager) deleteName(name string) error {
+	if err := m.opts.Repo.DeleteName(m.ctx, name); !errors.Is(err, repo.ErrNotFound) {
+		return err
+	}
+	return nil
+}
+
+func (m *Manager) deleteNames(r Record) error {
+	if r.LastCheckpoint > 0 {
+		for ref, err := range m.opts.Repo.Names(m.ctx, template.CheckpointDir+r.ID+"/", "") {
+			if ref.Name != "" { // a damaged one goes too
+				err = m.deleteName(ref.Name)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return m.deleteName(template.PausedDir + r.ID)
+}
+
 func (m *Manager) unnameLater(s *sandbox) {
-	id := s.now.Load().ID
+	r := s.now.Load().Record
+	id := r.ID
 	m.background(func() {
 		m.syncRecord(id)
 		s.naming.Lock()
 		defer s.naming.Unlock()
 		crash.At("unname.begun")
 		m.retry(m.ctx, "removing a name", id, func() error {
-			if err := m.opts.Repo.DeleteName(m.ctx, template.PausedDir+id); err != nil && !errors.Is(err, repo.ErrNotFound) {
+			if err := m.deleteNames(r); err != nil {
 				return err
 			}
 			crash.At("unname.done")

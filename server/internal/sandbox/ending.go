@@ -25,7 +25,12 @@ func (g Gone) Error() string {
 }
 
 // Cause says how it failed, in the node's words alone.
-func (g Gone) Cause() string { return "it failed (" + g.Reason + "): " + g.Message }
+func (g Gone) Cause() string {
+	if g.Infrastructure {
+		return "it failed (" + g.Reason + ", infrastructure): " + g.Message
+	}
+	return "it failed (" + g.Reason + "): " + g.Message
+}
 
 func (Gone) Unwrap() error { return fault.ErrNotFound }
 
@@ -97,16 +102,17 @@ func (m *Manager) conclude(s *sandbox, e api.Ending) bool {
 	if harm != "" && !e.Infrastructure {
 		e.Message, e.Infrastructure = e.Message+", after its storage had failed: disk "+harm, true
 	}
-	e.SandboxID, e.EndedAt = v.ID, time.Now().UTC()
+	e.SandboxID, e.Origin, e.CreatedAt, e.EndedAt = v.ID, v.Origin, v.CreatedAt, time.Now().UTC()
+	m.opts.Meter.Ending(e)
 	if err := m.endings.add(e); err != nil {
 		m.opts.Log.Error("cannot store an ending, which is kept in memory for now", "sandbox", v.ID, "error", err)
 		// Removing needs no room. A transition in progress may write it again, until destroy.
 		_ = m.records.remove(v.ID)
 	}
 	if e.Reason == api.Deleted || e.Reason == api.Expired {
-		m.note(s, e.Reason)
+		m.note(s, e.Reason, "infrastructure", e.Infrastructure)
 	} else {
-		m.noteAt(slog.LevelError, s, "failed", "reason", e.Reason, "cause", e.Message, "console", strings.Join(e.Console, "\n"))
+		m.noteAt(slog.LevelError, s, "failed", "reason", e.Reason, "infrastructure", e.Infrastructure, "cause", e.Message, "console", strings.Join(e.Console, "\n"))
 	}
 	m.forget(v.ID)
 	s.cancel()

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"aenv/server/api"
 )
 
 const (
@@ -76,6 +78,22 @@ func (m *Manager) Events(id string) ([]Event, error) {
 
 // Counts are of new sandboxes, forks included, since the node started.
 type Counts struct{ Starting, Created, Failed int64 }
+
+// Census counts the sandboxes by state.
+func (m *Manager) Census() api.SandboxCounts {
+	counts := api.SandboxCounts{Starting: int(m.starting.Load())}
+	for _, s := range m.all() {
+		switch v := s.now.Load(); {
+		case v.Idle:
+			counts.Idle++
+		case v.State == Running:
+			counts.Running++
+		case v.State == Paused:
+			counts.Paused++
+		}
+	}
+	return counts
+}
 
 // Counts returns the present counts.
 func (m *Manager) Counts() Counts {

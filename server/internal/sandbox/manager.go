@@ -20,6 +20,7 @@ import (
 	"aenv/repo"
 	"aenv/server/internal/fault"
 	"aenv/server/internal/machine"
+	"aenv/server/internal/observe"
 	"aenv/server/internal/pool"
 	"aenv/server/internal/template"
 )
@@ -31,6 +32,7 @@ type Options struct {
 	Repo      *repo.Repo
 	Dir       string // for the records
 	Log       *slog.Logger
+	Meter     *observe.Meter
 	Ready     []*pool.Pool[*Ready]
 
 	// EndingsDir holds how the last KeptEndings sandboxes ended.
@@ -39,6 +41,8 @@ type Options struct {
 
 	// AutoPause decides expiry for a sandbox whose creator did not.
 	AutoPause bool
+	// IdlePause is the idle policy of a sandbox whose creator gave none.
+	IdlePause time.Duration
 	// AutoPauseRetention is how long a sandbox paused by expiry is kept; zero is forever.
 	AutoPauseRetention time.Duration
 	// SnapshotRetention is how long a snapshot is kept unless its request says; zero is forever.
@@ -56,6 +60,7 @@ type Manager struct {
 	opts    Options
 	records recordDir
 	endings *endingDir
+	holds   holds
 
 	ctx    context.Context // ends when Close begins
 	cancel context.CancelFunc
@@ -79,6 +84,7 @@ type sandbox struct {
 	// naming orders writes of the sandbox's name in the repository.
 	naming  sync.Mutex
 	history *history
+	traffic traffic
 	// concluding guards concluded, which is set once it has an ending.
 	concluding sync.Mutex
 	concluded  bool
@@ -89,6 +95,8 @@ type sandbox struct {
 	ready     *Ready             // its first run, if that is waiting
 	runs      int                // the highest run number tried
 	supersede context.CancelFunc // tells the committer that its capture is out of date
+	hurry     func()             // tells it to wait no longer
+	previous  *machine.Machine   // its last run, which may be yet to exit
 }
 
 // view is a sandbox at one moment. It is replaced, never changed.
@@ -98,7 +106,7 @@ type view struct {
 }
 
 func (m *Manager) newSandbox(r Record) *sandbox {
-	s := &sandbox{turn: make(chan struct{}, 1), history: new(history), runs: r.Run, supersede: func() {}}
+	s := &sandbox{turn: make(chan struct{}, 1), history: new(history), runs: r.Run, supersede: func() {}, hurry: func() {}}
 	s.ctx, s.cancel = context.WithCancel(m.ctx)
 	s.now.Store(&view{Record: r})
 	return s
@@ -197,6 +205,11 @@ func (m *Manager) show(s *sandbox, v view) {
 		s.timed.Store(v.machine.Timing())
 	}
 	m.setTimer(s, v.deadline())
+}
+
+// measure counts an operation that has just ended with *err.
+func (m *Manager) measure(operation, id string, began time.Time, err *error) {
+	m.opts.Meter.Operation(operation, id, time.Since(began), *err)
 }
 
 func (m *Manager) syncRecord(id string) {

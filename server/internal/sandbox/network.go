@@ -3,15 +3,10 @@ package sandbox
 import (
 	"context"
 	"errors"
-	"log/slog"
-	"time"
 
 	"aenv/runtime/network/egress"
 	"aenv/server/internal/machine"
 )
-
-// minWakeTime is the least that a sandbox runs after traffic has resumed it.
-const minWakeTime = 5 * time.Minute
 
 // Egress is what a sandbox may reach, as its owner put it.
 type Egress struct {
@@ -59,27 +54,4 @@ func (m *Manager) SetEgress(ctx context.Context, id string, e Egress) error {
 		m.note(s, "changed its network rules")
 		return nil
 	})
-}
-
-// Reach returns the machine that takes a sandbox's traffic, or nil if it has
-// none. With wake set, a sandbox that resumes on traffic is resumed.
-func (m *Manager) Reach(ctx context.Context, id string, wake bool) (vm *machine.Machine, err error) {
-	s, err := m.find(id)
-	if err != nil {
-		return nil, err
-	}
-	if v := s.now.Load(); !wake || !v.AutoResume {
-		return v.machine, nil
-	}
-	// Taking the turn waits out a pause, into which the request would be lost.
-	err = m.inTurn(ctx, s, func(s *sandbox, v view) (err error) {
-		if v.State == Paused && !v.DiskOnly {
-			if _, err = m.resume(s, v.Record, max(v.Lifetime, minWakeTime)); err != nil {
-				m.noteAt(slog.LevelError, s, "cannot resume a sandbox for its traffic", "error", err)
-			}
-		}
-		vm = s.now.Load().machine
-		return err
-	})
-	return vm, err
 }

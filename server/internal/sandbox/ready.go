@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"time"
 
@@ -13,15 +14,15 @@ import (
 	"aenv/server/internal/template"
 )
 
-// Ready is a frozen machine that is to be the first run of a sandbox.
+// Ready is a machine that is to be the first run of a sandbox.
 type Ready struct {
-	id       string
-	manifest repo.Digest
-	machine  *machine.Machine
-	made     time.Time
+	id, token string
+	manifest  repo.Digest
+	machine   *machine.Machine
+	made      time.Time
 }
 
-// maxAge bounds how far its monotonic clock jumps under Firecracker, which does not stop that.
+// maxAge bounds its uptime, and the drift of its clock.
 const maxAge = 10 * time.Minute
 
 // NewReadyPool returns a pool for Options.Ready. It follows the template's name
@@ -34,9 +35,10 @@ func NewReadyPool(host *machine.Host, templates *template.Catalog, name string, 
 			if err != nil {
 				return nil, err
 			}
-			r := Record{ID: newID(), Run: 1}
-			vm, err := host.StartReady(ctx, r.runName(), t.Manifest, t.Model)
-			return &Ready{r.ID, t.Manifest, vm, time.Now()}, err
+			r := Record{ID: newID(), Run: 1, AccessToken: rand.Text(), Settings: Settings{Template: t.Name}}
+			launch := machine.Launch{Run: r.runName(), Source: blockd.Source{Manifest: t.Manifest}, Model: t.Model, Init: r.init(true, false)}
+			vm, err := host.StartReady(ctx, launch, !t.Plain)
+			return &Ready{r.ID, r.AccessToken, t.Manifest, vm, time.Now()}, err
 		},
 		Good: func(ctx context.Context, r *Ready) bool {
 			t, err := templates.Get(ctx, name, template.Size{})

@@ -14,6 +14,7 @@ import (
 
 	"aenv/blockdev/blockd"
 	"aenv/repo"
+	"aenv/server/api"
 )
 
 const recordVersion = 1
@@ -25,7 +26,7 @@ type State string
 const (
 	Running State = "running"
 	Paused  State = "paused"
-	deleted State = "deleted" // only its name in the repository is left to remove
+	deleted State = "deleted" // only its names in the repository are left to remove
 )
 
 // Settings are what a sandbox was asked to be. Its forks inherit them.
@@ -40,6 +41,8 @@ type Settings struct {
 	// AutoPause says whether expiry pauses the sandbox, or deletes it.
 	AutoPause         bool `json:"autoPause"`
 	AutoPauseDiskOnly bool `json:"autoPauseDiskOnly,omitempty"`
+	// IdlePause, unless zero, is how long it may have nothing to do before it is paused.
+	IdlePause time.Duration `json:"idlePause,omitempty"`
 	// AutoResume lets traffic resume it.
 	AutoResume bool `json:"autoResume,omitempty"`
 	// Retention, if not zero, is how long it is kept after any pause.
@@ -61,7 +64,9 @@ type Record struct {
 	// TrafficToken is set if the sandbox is private.
 	TrafficToken string `json:"trafficToken,omitempty"`
 	// Lifetime is the timeout that it was created with.
-	Lifetime time.Duration `json:"lifetime,omitempty"`
+	Lifetime  time.Duration `json:"lifetime,omitempty"`
+	CreatedAt time.Time     `json:"createdAt"`
+	Origin    api.Origin    `json:"origin"`
 
 	State State `json:"state"`
 	// Run counts starts, and tags the resources of each.
@@ -76,10 +81,25 @@ type Record struct {
 	Manifest repo.Digest `json:"manifest,omitzero"`
 	// DiskOnly says that a paused sandbox has no memory.
 	DiskOnly bool `json:"diskOnly,omitempty"`
-	// Named says that the repository may hold a name for it.
+	// Named says that the repository may hold names for it.
 	Named bool `json:"named,omitempty"`
 	// Parked says that it was paused only because the node stopped.
 	Parked bool `json:"parked,omitempty"`
+	// Idle says that it was paused only by its idle policy. To its owner it is running.
+	Idle bool `json:"idle,omitempty"`
+
+	Checkpoints []Checkpoint `json:"checkpoints,omitempty"` // oldest first
+	// Head is the checkpoint that it has last taken or gone back to, and LastCheckpoint the highest ever.
+	Head           int `json:"head,omitempty"`
+	LastCheckpoint int `json:"lastCheckpoint,omitempty"`
+}
+
+// Shown is the state that the sandbox has for its owner.
+func (r *Record) Shown() State {
+	if r.Idle {
+		return Running
+	}
+	return r.State
 }
 
 // Durable reports whether the sandbox is paused and whole in the repository.
@@ -93,7 +113,7 @@ func (r *Record) source() blockd.Source {
 
 // deadline is when the sandbox next changes by itself; zero is never.
 func (r *Record) deadline() time.Time {
-	if r.State == Running {
+	if r.Shown() == Running {
 		return r.EndAt
 	}
 	return r.ExpiresAt

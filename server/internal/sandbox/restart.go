@@ -22,7 +22,7 @@ import (
 // Open takes over what an earlier process left: it adopts running sandboxes,
 // resumes those that Close parked, and removes whatever nothing refers to.
 func Open(ctx context.Context, opts Options) (*Manager, error) {
-	m := &Manager{opts: opts, records: recordDir(opts.Dir), sandboxes: map[string]*sandbox{}}
+	m := &Manager{opts: opts, records: recordDir(opts.Dir), sandboxes: map[string]*sandbox{}, holds: holds{counts: map[string]int{}}}
 	var err error
 	if m.ended, err = lru.New[string, *history](min(keptHistories, opts.KeptEndings)); err != nil {
 		return nil, err
@@ -43,13 +43,16 @@ func Open(ctx context.Context, opts Options) (*Manager, error) {
 	for i, r := range records {
 		switch {
 		case m.endings.has(r.ID): // the node was killed while it removed the sandbox
-			records[i] = Record{ID: r.ID, State: deleted}
+			records[i] = r.tombstone()
 		case r.State == Running:
 			if consoles[r.ID] = opts.Host.Console(r.runName()); slices.Contains(status.Runs, r.runName()) {
 				runs = append(runs, r.runName())
 			}
 		case r.Capture != "":
 			captures = append(captures, r.Capture)
+		}
+		for _, c := range records[i].Checkpoints {
+			captures = append(captures, c.Capture)
 		}
 	}
 	if err := opts.Host.Sweep(ctx, runs, captures); err != nil {
@@ -83,6 +86,9 @@ func (m *Manager) each(all []*sandbox, do func(*sandbox, view)) {
 func (m *Manager) recover(s *sandbox, v view, status blockd.Status, console []string) {
 	lose := func(reason, message string) {
 		m.end(s, api.Ending{Reason: reason, Message: message, Infrastructure: true, Console: console})
+	}
+	for _, c := range v.Checkpoints {
+		m.commitCheckpointLater(s, c)
 	}
 	var err error
 	switch {

@@ -10,6 +10,7 @@ import (
 	"aenv/internal/crash"
 	"aenv/repo"
 	"aenv/server/internal/fault"
+	"aenv/server/internal/machine"
 	"aenv/server/internal/template"
 )
 
@@ -23,50 +24,57 @@ type SnapshotOptions struct {
 // Snapshot stores a sandbox as a template, and returns once that is durable. A
 // running sandbox stalls only for the capture.
 func (m *Manager) Snapshot(ctx context.Context, id string, options SnapshotOptions) (ref repo.Ref, err error) {
+	defer m.measure("snapshot", id, time.Now(), &err)
 	name := cmp.Or(options.Name, newID())
 	if err := template.CheckName(name); err != nil {
 		return ref, err
 	}
 	snapshot := template.Snapshot{Name: name, SandboxID: id}
-	// A capture keeps its manifest from the collector, so it must outlast this.
-	publish := func(ctx context.Context, source blockd.Source) (err error) {
-		if source.Capture != "" {
-			if source.Manifest, err = m.opts.Host.Commit(ctx, source.Capture); err != nil {
-				return err
-			}
-		}
-		crash.At("snapshot.stored")
-		snapshot.Manifest, snapshot.Expires = source.Manifest, after(time.Now(), cmp.Or(options.Retention, m.opts.SnapshotRetention))
-		ref, err = m.opts.Templates.Publish(ctx, snapshot)
-		crash.At("snapshot.named")
-		return err
-	}
-	var capture string
+	var source blockd.Source
+	var clock *machine.Timing
+	release := func() {}
 	err = m.with(ctx, id, func(s *sandbox, v view) (err error) {
 		m.note(s, "taking a snapshot", "name", name)
-		snapshot.Size = template.Size{CPUs: v.Model.CPUs, MemoryMiB: v.Model.MemoryMiB}
-		switch {
-		case v.State == Running && options.DiskOnly:
-			if err = m.askGuest(s, v.machine.Flush); err == nil {
-				capture, err = v.machine.CheckpointDisk()
-			}
+		if v, err = m.wake(s, v); err != nil {
 			return err
-		case v.State == Running:
-			capture, err = v.machine.Checkpoint(m.flush(s, v))
-			return err
-		case options.DiskOnly && !v.DiskOnly:
+		}
+		snapshot.Size, source = template.Size{CPUs: v.Model.CPUs, MemoryMiB: v.Model.MemoryMiB}, v.source()
+		if v.State == Running {
+			source.Capture, err = m.captureFlushed(s, v, options.DiskOnly)
+			clock = v.machine.Timing()
+		} else if options.DiskOnly && !v.DiskOnly {
 			return fault.New(fault.ErrConflict, "sandbox %s is paused with files in its memory: resume it for a snapshot of its disk alone", id)
 		}
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		defer context.AfterFunc(s.ctx, cancel)()
-		return publish(ctx, v.source()) // holding the turn keeps its capture in place
+		release = m.hold(source)
+		return err
 	})
-	if capture != "" {
-		defer m.opts.Host.Drop(capture)
-		err = publish(ctx, blockd.Source{Capture: capture})
+	defer release() // a capture keeps its manifest from the collector
+	if err == nil && source.Capture != "" {
+		source.Manifest, err = m.opts.Host.Commit(ctx, source.Capture)
 	}
+	if err != nil {
+		return ref, err
+	}
+	clock.Lap("commit")
+	crash.At("snapshot.stored")
+	snapshot.Manifest, snapshot.Expires = source.Manifest, after(time.Now(), cmp.Or(options.Retention, m.opts.SnapshotRetention))
+	ref, err = m.opts.Templates.Publish(ctx, snapshot)
+	clock.Lap("name")
+	crash.At("snapshot.named")
 	return ref, err
+}
+
+func (m *Manager) captureFlushed(s *sandbox, v view, diskOnly bool) (string, error) {
+	if diskOnly {
+		if err := m.askGuest(s, v.machine.Flush); err != nil {
+			return "", err
+		}
+		return v.machine.CheckpointDisk()
+	}
+	began := time.Now()
+	flushed := m.flush(s, v)
+	defer v.machine.Timing().Precede("flush", time.Since(began))
+	return v.machine.Checkpoint(flushed)
 }
 
 // flush reports whether the guest wrote its files out in time. Its memory holds
@@ -74,7 +82,7 @@ func (m *Manager) Snapshot(ctx context.Context, id string, options SnapshotOptio
 func (m *Manager) flush(s *sandbox, v view) bool {
 	err := m.askGuest(s, v.machine.Flush)
 	if err != nil {
-		m.noteAt(slog.LevelWarn, s, "the guest did not flush before its snapshot", "error", err)
+		m.noteAt(slog.LevelWarn, s, "the guest did not flush before its capture", "error", err)
 	}
 	return err == nil
 }

@@ -29,6 +29,14 @@ type ColdDrive struct {
 // Cold returns the template of images as they are, booted once for all callers.
 // It asks the registries each time, so a tag that has moved is noticed.
 func (c *Catalog) Cold(ctx context.Context, spec ColdSpec) (Template, error) {
+	disk, err := c.coldDisk(ctx, spec)
+	if err != nil {
+		return Template{}, err
+	}
+	return c.Boot(ctx, spec.Image, disk, BootOptions{Size: spec.Size})
+}
+
+func (c *Catalog) coldDisk(ctx context.Context, spec ColdSpec) (repo.Digest, error) {
 	disks := append([]ColdDrive{{Image: spec.Image, DiskBytes: spec.DiskBytes}}, spec.Drives...)
 	images := make([]repo.Digest, len(disks))
 	pulls, pulling := errgroup.WithContext(ctx)
@@ -45,7 +53,7 @@ func (c *Catalog) Cold(ctx context.Context, spec ColdSpec) (Template, error) {
 		})
 	}
 	if err := pulls.Wait(); err != nil {
-		return Template{}, err
+		return repo.Digest{}, err
 	}
 	mounts := make([]repo.Drive, len(spec.Drives))
 	for i, d := range spec.Drives {
@@ -58,10 +66,7 @@ func (c *Catalog) Cold(ctx context.Context, spec ColdSpec) (Template, error) {
 			return c.compose(ctx, key, images, mounts)
 		})
 	}
-	if err != nil {
-		return Template{}, err
-	}
-	return c.Boot(ctx, spec.Image, ref.Manifest, BootOptions{Size: spec.Size})
+	return ref.Manifest, err
 }
 
 // compose joins a root image and the images of its mounts into one manifest.

@@ -14,21 +14,24 @@ import (
 // Base is the template that the SDKs ask for when they are given none.
 const Base = "base"
 
-// The node keeps names of its own in three directories.
+// The node keeps names of its own in four directories.
 const (
 	bootedDir = "booted/"
 	cacheDir  = "build-cache/"
 	// PausedDir holds each durable paused sandbox, by its ID.
 	PausedDir = "sandboxes/"
+	// CheckpointDir holds each durable checkpoint, as SANDBOX/NUMBER.
+	CheckpointDir = "checkpoints/"
 )
 
 const (
-	labelTemplate = "template" // the name that was booted
-	labelSandbox  = "sandbox"  // the sandbox that a snapshot was taken of
-	labelBuild    = "build"    // the ID of the build that a name points at
-	labelBuilt    = "built"    // when that build was asked for
-	labelSize     = "size"     // its default size, in sizeFormat
-	labelPublic   = "public"
+	labelTemplate  = "template"  // the name that was booted
+	labelSandbox   = "sandbox"   // the sandbox that a snapshot was taken of
+	labelBuild     = "build"     // the ID of the build that a name points at
+	labelBuilt     = "built"     // when that build was asked for
+	labelSize      = "size"      // its default size, in sizeFormat
+	labelUnflushed = "unflushed" // set on a snapshot whose guest had not written its files out
+	labelPublic    = "public"
 
 	sizeFormat = "%dx%d"
 	defaultTag = ":" + api.DefaultTag
@@ -36,7 +39,7 @@ const (
 
 // reservedDir returns the directory of the node's that holds a name, or "".
 func reservedDir(name string) string {
-	for _, dir := range []string{bootedDir, cacheDir, PausedDir} {
+	for _, dir := range []string{bootedDir, cacheDir, PausedDir, CheckpointDir} {
 		if strings.HasPrefix(name, dir) {
 			return dir
 		}

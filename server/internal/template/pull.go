@@ -3,6 +3,7 @@ package template
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -23,6 +24,9 @@ const (
 	registryScheme   = "docker://"
 )
 
+// errUnpinned marks a reference that no registry has shown.
+var errUnpinned = errors.New("no such image")
+
 // Pinned is an image that a registry has just shown to the holder of a login.
 type Pinned struct {
 	reference, source string
@@ -39,7 +43,7 @@ func (c *Catalog) Pin(ctx context.Context, reference string, login *registry.Log
 	// The scheme leaves no way to name a file of the node's.
 	p.source, err = image.Pin(limited, registryScheme+strings.TrimPrefix(reference, registryScheme), p.registry)
 	if err != nil && ctx.Err() == nil {
-		err = p.failed(err)
+		err = fault.New(errUnpinned, "%w", p.failed(err))
 	}
 	return p, err
 }
@@ -80,8 +84,9 @@ func (c *Catalog) Pull(ctx context.Context, p Pinned, diskBytes int64, log Log) 
 			},
 		})
 		if err != nil {
-			err = cmp.Or(ctx.Err(), p.failed(err))
+			return repo.Digest{}, cmp.Or(ctx.Err(), p.failed(err))
 		}
-		return result.Ref.Manifest, err
+		c.host.Log.Info("imported an image", "image", name)
+		return result.Ref.Manifest, nil
 	})
 }

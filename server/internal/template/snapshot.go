@@ -42,8 +42,15 @@ func (c *Catalog) Publish(ctx context.Context, s Snapshot) (repo.Ref, error) {
 	case err != nil && !errors.Is(err, repo.ErrNotFound) && !errors.Is(err, repo.ErrCorrupt):
 		return repo.Ref{}, err
 	}
-	return c.repo.SetName(ctx, repo.Ref{Name: s.Name, Manifest: s.Manifest, Expires: s.Expires, Labels: map[string]string{labelSandbox: s.SandboxID}})
+	labels := map[string]string{labelSandbox: s.SandboxID}
+	if m.Machine != nil && !m.Machine.Flushed {
+		labels[labelUnflushed] = "true"
+	}
+	return c.repo.SetName(ctx, repo.Ref{Name: s.Name, Manifest: s.Manifest, Expires: s.Expires, Labels: labels})
 }
+
+// Flushed reports whether a snapshot's guest had written its files out.
+func Flushed(snapshot repo.Ref) bool { return snapshot.Labels[labelUnflushed] == "" }
 
 // SnapshotFilter narrows a listing. Empty fields match everything.
 type SnapshotFilter struct {

@@ -40,7 +40,7 @@ func RunStart(ctx context.Context, m *machine.Machine, image *repo.Image, token 
 	if image == nil || image.Start == nil || image.Start.Command == "" {
 		return nil
 	}
-	p, err := guest.NewDaemon(m, token).Start(ctx, commandOf(*image.Start, image.Start.Command))
+	p, err := guest.NewDaemon(m, token).Start(ctx, service(*image.Start))
 	if err != nil {
 		return fmt.Errorf("the template's start command: %w", err)
 	}
@@ -50,6 +50,12 @@ func RunStart(ctx context.Context, m *machine.Machine, image *repo.Image, token 
 
 func commandOf(s repo.Start, script string) guest.Command {
 	return guest.Command{Script: script, User: s.User, Dir: s.WorkDir}
+}
+
+func service(s repo.Start) guest.Command {
+	cmd := commandOf(s, s.Command)
+	cmd.Service = true
+	return cmd
 }
 
 // startAndWait returns once the ready command has succeeded. The start command
@@ -63,7 +69,7 @@ func startAndWait(parent context.Context, m *machine.Machine, s repo.Start, limi
 		close(ended)
 	} else {
 		log.printf("Start command: %s", s.Command)
-		p, err := daemon.Start(ctx, commandOf(s, s.Command))
+		p, err := daemon.Start(ctx, service(s))
 		if err != nil {
 			return fault.New(fault.ErrInvalid, "the start command failed: %w", err)
 		}

@@ -40,6 +40,10 @@ type Template struct {
 	DiskBytes int64
 	// Image may be nil. It is shared, and must not be changed.
 	Image *repo.Image
+	// SandboxID is set for a snapshot.
+	SandboxID string
+	// Plain says that no process of its own runs in it.
+	Plain bool
 }
 
 // Options are a catalog's settings.
@@ -51,6 +55,9 @@ type Options struct {
 	Retention time.Duration
 	// ReadyTimeout bounds the wait for a ready command.
 	ReadyTimeout time.Duration
+	// Images lets GetOrPull pull, and ImageRecheck is how long it trusts what a tag meant.
+	Images       bool
+	ImageRecheck time.Duration
 }
 
 // Catalog finds, boots and lists templates. Its methods may run concurrently.
@@ -126,7 +133,7 @@ func (c *Catalog) Get(ctx context.Context, name string, size Size) (Template, er
 	own = c.sizeOf(m)
 	c.lastSeen.Add(name, bootKey{ref.Manifest, own})
 	t, err := c.describe(ref.Name, ref.Manifest, m, size)
-	if err != nil || m.Machine != nil {
+	if t.SandboxID = ref.Labels[labelSandbox]; err != nil || m.Machine != nil {
 		return t, err
 	}
 	look.expect(bootKey{ref.Manifest, size.or(own)})
@@ -152,7 +159,7 @@ func (c *Catalog) describe(name string, digest repo.Digest, m *repo.Manifest, si
 		return t, size.Fits(t.Model)
 	}
 	size = size.or(c.sizeOf(m))
-	t.Model = c.host.Model(size.CPUs, size.MemoryMiB)
+	t.Model, t.Plain = c.host.Model(size.CPUs, size.MemoryMiB), m.Image == nil || m.Image.Start == nil
 	switch image := cmp.Or(m.Image, &repo.Image{}); {
 	case image.Architecture != "" && image.Architecture != runtime.GOARCH:
 		return Template{}, fault.New(fault.ErrInvalid, "template %s is for %s, and this node is %s", name, image.Architecture, runtime.GOARCH)

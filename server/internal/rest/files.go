@@ -1,0 +1,201 @@
+package rest
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"io/fs"
+	"iter"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"aenv/blockdev/files"
+	"aenv/repo"
+	"aenv/server/api"
+	"aenv/server/internal/fault"
+	"aenv/server/internal/template"
+)
+
+const (
+	// A page has this many files unless it asks for others, and patches of about maxPatches bytes.
+	defaultFiles, maxFiles, maxPatches = 1000, 10000, 16 << 20
+	// So many requests read file systems at once, each for at most inspectTime.
+	inspectors, inspectTime = 4, 2 * time.Minute
+)
+
+// Inspector reads the files of snapshots.
+type Inspector struct {
+	repo   *repo.Repo
+	reader *repo.Reader
+	turns  chan struct{}
+}
+
+// NewInspector returns one that reads remote layers through remote.
+func NewInspector(r *repo.Repo, remote repo.RemoteOpener) *Inspector {
+	return &Inspector{r, files.NewReader(r).WithRemote(remote), make(chan struct{}, inspectors)}
+}
+
+// inspect gives serve a turn, and classes its errors.
+func (s *Service) inspect(serve func(ctx context.Context, r *http.Request) (reply, error)) route {
+	return func(r *http.Request) (reply, error) {
+		select {
+		case s.Inspector.turns <- struct{}{}:
+			defer func() { <-s.Inspector.turns }()
+		case <-r.Context().Done():
+			return reply{}, r.Context().Err()
+		}
+		ctx, cancel := context.WithTimeout(r.Context(), inspectTime)
+		defer cancel()
+		out, err := serve(ctx, r)
+		switch {
+		case errors.Is(err, files.ErrFormat), errors.Is(err, files.ErrLimit):
+			err = &api.Error{Code: http.StatusUnprocessableEntity, Reason: "unreadable_file_system", Message: err.Error()}
+		case errors.Is(err, files.ErrInvalid):
+			err = invalid("%w", err)
+		case errors.Is(err, fs.ErrNotExist) && !errors.Is(err, repo.ErrCorrupt):
+			err = &api.Error{Code: http.StatusNotFound, Reason: "no_such_file", Message: err.Error()}
+		case err != nil && ctx.Err() != nil:
+			err = fault.New(fault.ErrBusy, "its files were not read in %s; name a directory", inspectTime)
+		}
+		return out, err
+	}
+}
+
+// openTree takes a snapshot, a template or a checkpoint.
+func (s *Service) openTree(ctx context.Context, name string, query url.Values) (*files.Tree, error) {
+	var ref repo.Ref
+	var err error
+	rest, isCheckpoint := strings.CutPrefix(name, template.CheckpointDir)
+	id, digits, _ := strings.Cut(rest, "/")
+	if number, notOne := strconv.Atoi(digits); isCheckpoint && notOne == nil {
+		ref.Manifest, err = s.Sandboxes.CheckpointManifest(ctx, id, number)
+	} else {
+		ref, err = s.Templates.Find(ctx, name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	m, err := s.Inspector.repo.Manifest(ctx, ref.Manifest)
+	if err != nil {
+		return nil, err
+	}
+	return files.Open(ctx, s.Inspector.reader, m, query.Get("disk"))
+}
+
+func (c *checker) scope(query url.Values) (scope files.Scope, limit int) {
+	after, err := base64.RawURLEncoding.DecodeString(query.Get("nextToken"))
+	if err != nil {
+		c.fail(invalid("nextToken is not from this listing"))
+	}
+	if limit = int(min(c.param(query, "limit", defaultFiles), maxFiles)); limit == 0 {
+		c.fail(invalid("limit must be at least 1"))
+	}
+	return files.Scope{Path: query.Get("path"), Shallow: c.flag(query, "shallow"), After: string(after)}, limit
+}
+
+func (c *checker) flag(query url.Values, name string) bool {
+	value, err := strconv.ParseBool(query.Get(name))
+	if err != nil && query.Has(name) {
+		c.fail(invalid("%s must be true or false, not %.40q", name, query.Get(name)))
+	}
+	return value
+}
+
+// paged offers items to add until that says that the page is full, and returns the next page's token.
+func paged[T any](items iter.Seq2[T, error], add func(T) (path string, full bool, err error)) (token string, err error) {
+	last, full := "", false
+	for item, err := range items {
+		if err == nil && full {
+			return base64.RawURLEncoding.EncodeToString([]byte(last)), nil
+		} else if err == nil {
+			last, full, err = add(item)
+		}
+		if err != nil {
+			return "", err
+		}
+	}
+	return "", nil
+}
+
+func (s *Service) listFiles(ctx context.Context, r *http.Request) (reply, error) {
+	var c checker
+	scope, limit := c.scope(r.URL.Query())
+	if c.err != nil {
+		return reply{}, c.err
+	}
+	tree, err := s.openTree(ctx, pathID(r), r.URL.Query())
+	if err != nil {
+		return reply{}, err
+	}
+	page := api.FileList{Flushed: tree.Flushed, Files: []api.File{}}
+	token, err := paged(tree.List(ctx, scope), func(f *files.File) (string, bool, error) {
+		page.Files = append(page.Files, *fileOf(f))
+		return f.Path, len(page.Files) == limit, nil
+	})
+	return reply{status: http.StatusOK, body: page, nextToken: token}, err
+}
+
+func fileOf(f *files.File) *api.File {
+	if f == nil {
+		return nil
+	}
+	out := &api.File{Path: f.Path, Type: f.Type, Mode: int(f.Mode), UID: f.UID, GID: f.GID, Size: f.Size, ModifiedAt: f.Modified, Target: f.Target}
+	if !utf8.ValidString(f.Path) {
+		out.PathBytes = []byte(f.Path)
+	}
+	return out
+}
+
+func (s *Service) diffFiles(ctx context.Context, r *http.Request) (reply, error) {
+	var c checker
+	query := r.URL.Query()
+	scope, limit := c.scope(query)
+	withPatches := c.flag(query, "patch")
+	if query.Get("from") == "" {
+		c.fail(invalid("from is required: the snapshot, template or checkpoint to compare with"))
+	}
+	if c.err != nil {
+		return reply{}, c.err
+	}
+	from, err := s.openTree(ctx, query.Get("from"), query)
+	if err != nil {
+		return reply{}, err
+	}
+	to, err := s.openTree(ctx, pathID(r), query)
+	if err != nil {
+		return reply{}, err
+	}
+	page, patched := api.FileDiff{Flushed: from.Flushed && to.Flushed, Changes: []api.FileChange{}}, 0
+	token, err := paged(files.Diff(ctx, from, to, scope), func(change files.Change) (_ string, _ bool, err error) {
+		out := api.FileChange{Path: change.Path, Kind: change.Kind, Old: fileOf(change.Old), New: fileOf(change.New)}
+		if withPatches {
+			out.Patch, err = change.Patch(ctx, scope.Path)
+		}
+		page.Changes, patched = append(page.Changes, out), patched+len(out.Patch)
+		return change.Path, len(page.Changes) == limit || patched > maxPatches, err
+	})
+	return reply{status: http.StatusOK, body: page, nextToken: token}, err
+}
+
+// readFile needs its turn only to find the file, and streams it afterwards.
+func (s *Service) readFile(ctx context.Context, r *http.Request) (reply, error) {
+	tree, err := s.openTree(ctx, pathID(r), r.URL.Query())
+	if err != nil {
+		return reply{}, err
+	}
+	f, err := tree.Find(ctx, r.URL.Query().Get("path"))
+	if err != nil {
+		return reply{}, err
+	}
+	content, err := f.Read(r.Context())
+	return reply{raw: func(w http.ResponseWriter) {
+		w.Header().Set("Content-Type", "application/octet-stream")
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		w.Header().Set(api.HeaderFlushed, strconv.FormatBool(tree.Flushed))
+		http.ServeContent(w, r, "", time.Time{}, content)
+	}}, err
+}

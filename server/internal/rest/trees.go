@@ -1,0 +1,116 @@
+package rest
+
+import (
+	"math"
+	"net/http"
+	"strconv"
+
+	"github.com/gorilla/mux"
+
+	"aenv/server/api"
+	"aenv/server/internal/sandbox"
+)
+
+const maxCheckpointName = 256 // bytes
+
+func (s *Service) fork(r *http.Request) (reply, error) {
+	body, err := decode[api.Fork](r)
+	c := checker{err}
+	options := sandbox.ForkOptions{
+		Count: c.count(body.Count), Timeout: c.timeout(body.Timeout, defaultTimeout), Checkpoint: c.checkpointID(body.CheckpointID),
+	}
+	if c.err != nil {
+		return reply{}, c.err
+	}
+	children, err := s.Sandboxes.Fork(r.Context(), pathID(r), options)
+	return reply{status: http.StatusCreated, body: s.forkResults(r, children), timing: s.Sandboxes.Timing(pathID(r))}, err
+}
+
+func (s *Service) forkSnapshot(r *http.Request) (reply, error) {
+	body, err := decode[api.SnapshotFork](r)
+	c := checker{err}
+	body.TemplateID, body.Secure = pathID(r), new(true)
+	spec, count := c.spec(body.NewSandbox, fieldsOf(r)), c.count(body.Count)
+	if c.err != nil {
+		return reply{}, c.err
+	}
+	children, err := s.Sandboxes.CreateMany(r.Context(), spec, count)
+	return reply{status: http.StatusCreated, body: s.forkResults(r, children)}, err
+}
+
+func (c *checker) count(value *int64) int { return int(c.number("count", value, 1, 1, maxFork)) }
+
+func (c *checker) checkpointID(value *int64) int {
+	return int(c.number("checkpointID", value, 0, 1, math.MaxInt32))
+}
+
+func (s *Service) forkResults(r *http.Request, children []sandbox.Child) []api.ForkResult {
+	results := make([]api.ForkResult, len(children))
+	for i, child := range children {
+		if child.Err != nil {
+			results[i].Error = s.describe(r, child.Err)
+		} else {
+			results[i].Sandbox = new(s.access(child.Record))
+		}
+	}
+	return results
+}
+
+func (s *Service) checkpoint(r *http.Request) (reply, error) {
+	body, err := decode[api.NewCheckpoint](r)
+	if err != nil {
+		return reply{}, err
+	} else if len(body.Name) > maxCheckpointName {
+		return reply{}, invalid("name has %d bytes, and the limit is %d", len(body.Name), maxCheckpointName)
+	}
+	c, err := s.Sandboxes.Checkpoint(r.Context(), pathID(r), body.Name, body.Flush)
+	return reply{status: http.StatusCreated, body: checkpointOf(pathID(r), c), timing: s.Sandboxes.Timing(pathID(r))}, err
+}
+
+func checkpointOf(sandboxID string, c sandbox.Checkpoint) api.Checkpoint {
+	out := api.Checkpoint{
+		CheckpointID: c.ID, Name: c.Name, ParentID: c.Parent, CreatedAt: c.Time, Flushed: c.Flushed,
+		Durability: api.Durable, SnapshotID: sandbox.CheckpointName(sandboxID, c.ID),
+	}
+	if c.Capture != "" {
+		out.Durability = api.Local
+	}
+	return out
+}
+
+func (s *Service) listCheckpoints(r *http.Request) (reply, error) {
+	record, err := s.Sandboxes.Get(pathID(r))
+	all := make([]api.Checkpoint, len(record.Checkpoints))
+	for i, c := range record.Checkpoints {
+		all[i] = checkpointOf(record.ID, c)
+	}
+	return reply{status: http.StatusOK, body: all}, err
+}
+
+func (s *Service) deleteCheckpoint(r *http.Request) (reply, error) {
+	text := mux.Vars(r)["checkpoint"]
+	number, err := strconv.Atoi(text)
+	if err != nil {
+		return reply{}, invalid("a checkpoint's ID is a number, not %.40q", text)
+	}
+	return noContent, s.Sandboxes.DeleteCheckpoint(r.Context(), pathID(r), number)
+}
+
+func (s *Service) rollback(r *http.Request) (reply, error) {
+	body, err := decode[api.Rollback](r)
+	c := checker{err}
+	if body.CheckpointID == nil {
+		c.fail(invalid("checkpointID is required"))
+	}
+	checkpoint, timeout := c.checkpointID(body.CheckpointID), c.timeout(body.Timeout, defaultTimeout)
+	if c.err != nil {
+		return reply{}, c.err
+	}
+	record, err := s.Sandboxes.Rollback(r.Context(), pathID(r), checkpoint, timeout)
+	return reply{status: http.StatusOK, body: s.access(record), timing: s.Sandboxes.Timing(pathID(r))}, err
+}
+
+func (s *Service) lineage(r *http.Request) (reply, error) {
+	nodes, err := s.Sandboxes.Lineage(r.URL.Query().Get("sandboxID"))
+	return reply{status: http.StatusOK, body: nodes}, err
+}

@@ -1,0 +1,107 @@
+package sandbox
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"aenv/server/api"
+	"aenv/server/internal/fault"
+)
+
+// Lineage returns the tree of the sandboxes, their checkpoints and their ancestors, depth
+// first. With an ID it keeps only the family of that sandbox, which may have ended.
+func (m *Manager) Lineage(id string) ([]api.LineageNode, error) {
+	t := tree{endings: m.endings, live: map[string]Record{}, nodes: map[string]api.LineageNode{}}
+	for _, r := range m.List() {
+		t.live[r.ID] = r
+	}
+	for id := range t.live {
+		t.addSandbox(id)
+	}
+	top := ""
+	if id != "" {
+		if !t.addSandbox(id) {
+			return nil, fault.New(fault.ErrNotFound, "sandbox %.64q was not found", id)
+		}
+		for top = id; t.nodes[t.nodes[top].Parent].Parent != ""; {
+			top = t.nodes[top].Parent
+		}
+	}
+	children := map[string][]api.LineageNode{}
+	for _, n := range t.nodes {
+		children[n.Parent] = append(children[n.Parent], n)
+	}
+	left, sorted := children[""], []api.LineageNode{}
+	if top != "" {
+		left, children[t.nodes[top].Parent] = []api.LineageNode{t.nodes[t.nodes[top].Parent]}, []api.LineageNode{t.nodes[top]}
+	}
+	newestFirst := func(a, b api.LineageNode) int { return cmp.Or(b.Time.Compare(a.Time), cmp.Compare(b.ID, a.ID)) }
+	for slices.SortFunc(left, newestFirst); len(left) > 0; {
+		n := left[len(left)-1]
+		slices.SortFunc(children[n.ID], newestFirst)
+		left, sorted = append(left[:len(left)-1], children[n.ID]...), append(sorted, n)
+	}
+	return sorted, nil
+}
+
+type tree struct {
+	endings *endingDir
+	live    map[string]Record
+	nodes   map[string]api.LineageNode
+}
+
+func checkpointNode(sandboxID string, checkpoint int) string {
+	if checkpoint == 0 {
+		return sandboxID
+	}
+	return fmt.Sprint(sandboxID, "/", checkpoint)
+}
+
+// addSandbox adds a sandbox and its ancestors, and reports whether the node knows of it.
+func (t *tree) addSandbox(id string) bool {
+	if _, ok := t.nodes[id]; ok {
+		return true
+	}
+	n := api.LineageNode{ID: id, Kind: api.SandboxNode, Name: id}
+	var origin api.Origin
+	if r, ok := t.live[id]; ok {
+		origin, n.State, n.Time = r.Origin, string(r.Shown()), r.CreatedAt
+		if r.Idle {
+			n.State = api.Idle
+		}
+		for _, c := range r.Checkpoints {
+			node := checkpointNode(id, c.ID)
+			t.nodes[node] = api.LineageNode{
+				ID: node, Parent: checkpointNode(id, c.Parent), Kind: api.CheckpointNode, Name: c.Name, Time: c.Time, Head: c.ID == r.Head,
+			}
+		}
+	} else if e, ok := t.endings.get(id); ok {
+		origin, n.State, n.Time = e.Origin, e.Reason, e.CreatedAt
+	} else {
+		return false
+	}
+	t.nodes[id] = n // before its ancestors, so that even a damaged record makes no loop
+	n.Parent = t.addOrigin(origin)
+	t.nodes[id] = n
+	return true
+}
+
+// addOrigin returns the node that a sandbox hangs from.
+func (t *tree) addOrigin(o api.Origin) string {
+	parent := ""
+	if o.SandboxID != "" && t.addSandbox(o.SandboxID) {
+		if parent = checkpointNode(o.SandboxID, o.CheckpointID); t.nodes[parent].ID == "" {
+			parent = o.SandboxID
+		}
+	}
+	n := api.LineageNode{ID: "template:" + o.Template, Kind: api.TemplateNode, Name: o.Template}
+	switch {
+	case o.Snapshot: // its name may have been another's before
+		n.ID, n.Kind, n.Parent = "snapshot:"+o.SandboxID+":"+o.Template, api.SnapshotNode, parent
+	case parent != "":
+		return parent
+	}
+	t.nodes[n.ID] = n
+	return n.ID
+}
