@@ -98,33 +98,3 @@ func (a *app) timeoutCommand() *cobra.Command {
 		return a.print(outcome{info.SandboxID, text, map[string]any{"sandboxID": info.SandboxID, "timeout": timeout}})
 	})
 }
-
-func (a *app) forkCommand() *cobra.Command {
-	children, timeout := count(1), defaultTimeout
-	cmd := a.withNode(&cobra.Command{
-		Use:               "fork SANDBOX",
-		Short:             "Start copies of a sandbox, with its processes and files",
-		Example:           "  for child in $(aenv fork $id -n 4); do aenv exec $child ./attempt; done",
-		ValidArgsFunction: inTurn(a.live(a.sandboxIDs(""))),
-	}, func(ctx context.Context, args []string) error {
-		info, err := a.find(ctx, args[0])
-		if err != nil {
-			return err
-		}
-		results, err := ui.While("Forking "+info.SandboxID, func() ([]api.ForkResult, error) {
-			return a.api.Fork(ctx, info.SandboxID, api.Fork{Count: given(children), Timeout: given(timeout)})
-		})
-		if err != nil {
-			return err
-		}
-		return each(a, results, func(r api.ForkResult) (outcome, error) {
-			if r.Sandbox == nil {
-				return outcome{}, fmt.Errorf("a copy did not start: %v", r.Error) //nolint:errorlint // a nil one would not wrap
-			}
-			return outcome{r.Sandbox.SandboxID, r.Sandbox.SandboxID, r.Sandbox}, nil
-		})
-	})
-	cmd.Flags().VarP(&children, "count", "n", "the number of copies")
-	cmd.Flags().Var(&timeout, "timeout", "how long they run")
-	return cmd
-}

@@ -50,6 +50,9 @@ func sandboxRow(s api.SandboxInfo) []string {
 	} else if s.ExpiresAt != nil {
 		ends = ui.When(*s.ExpiresAt)
 	}
+	if s.Idle {
+		s.State = api.Idle
+	}
 	var labels []string
 	for _, key := range slices.Sorted(maps.Keys(s.Metadata)) {
 		labels = append(labels, key+"="+s.Metadata[key])

@@ -65,7 +65,8 @@ func (a *app) root(version string) *cobra.Command {
 		}
 	}
 	group("Sandboxes", a.startCommand(), a.connectCommand(), a.execCommand(), a.uploadCommand(), a.downloadCommand(), a.lsCommand(),
-		a.pauseCommand(), a.resumeCommand(), a.forkCommand(), a.timeoutCommand(), a.rmCommand())
+		a.pauseCommand(), a.resumeCommand(), a.timeoutCommand(), a.rmCommand(), a.endingCommand())
+	group("Search trees", a.forkCommand(), a.checkpointCommand(), a.rollbackCommand(), a.treeCommand())
 	group("Templates", a.pullCommand(), a.buildCommand(), a.templateCommand(), a.snapshotCommand())
 	root.AddCommand(a.authCommand())
 	return root

@@ -13,8 +13,8 @@ import (
 )
 
 func (a *app) snapshotCommand() *cobra.Command {
-	return parent(&cobra.Command{Use: "snapshot", Aliases: []string{"snap", "snapshots"}, Short: "Create, list and delete snapshots of sandboxes"},
-		a.snapshotCreateCommand(), a.snapshotLsCommand(), a.snapshotRmCommand())
+	return parent(&cobra.Command{Use: "snapshot", Aliases: []string{"snap", "snapshots"}, Short: "Create, list, read and delete snapshots of sandboxes"},
+		a.snapshotCreateCommand(), a.snapshotLsCommand(), a.snapshotFilesCommand(), a.snapshotCatCommand(), a.snapshotDiffCommand(), a.snapshotRmCommand())
 }
 
 func (a *app) snapshotCreateCommand() *cobra.Command {
@@ -37,6 +37,7 @@ func (a *app) snapshotCreateCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		warnUnless(snapshot.Flushed || info.State == paused)
 		return a.print(outcome{snapshot.SnapshotID, "Created snapshot " + snapshot.SnapshotID, snapshot})
 	})
 	cmd.Flags().StringVarP(&name, "name", "n", "", "its `name`, or NAME:TAG (default: a random one)")

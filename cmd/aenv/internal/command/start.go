@@ -23,6 +23,7 @@ type startFlags struct {
 	env, metadata       pairs
 	onTimeout           string
 	autoResume          bool
+	idle                seconds
 	noInternet, private bool
 	egress              api.Egress
 	detach              bool
@@ -34,7 +35,7 @@ func (a *app) startCommand() *cobra.Command {
 	cmd := a.withNode(&cobra.Command{
 		Use:   "start [TEMPLATE]",
 		Short: "Start a sandbox, and open a shell in it",
-		Long: "Start a sandbox from a template or a snapshot (default base), and open a shell in it.\n" +
+		Long: "Start a sandbox from a template, a snapshot or an image (default base), and open a shell in it.\n" +
 			"With --cold it boots straight from an image in a registry.",
 		Example: `  aenv start python
   id=$(aenv start -d python --timeout 1h -e MODE=test -m job=42)
@@ -48,6 +49,7 @@ func (a *app) startCommand() *cobra.Command {
 	s.shell.addTo(cmd)
 	f.StringVar(&s.onTimeout, "on-timeout", "", "pause or kill (default: the node's choice)")
 	f.BoolVar(&s.autoResume, "auto-resume", false, "let traffic resume the paused sandbox")
+	f.Var(&s.idle, "idle", "pause it after so long with nothing to do, until its next use (default: the node's choice)")
 	f.VarP(&s.env, "env", "e", "a variable for all its commands, where a bare KEY passes on yours; may be repeated")
 	f.VarP(&s.metadata, "metadata", "m", "a label to find it by; may be repeated")
 	s.addTo(cmd)
@@ -99,7 +101,7 @@ func (a *app) runStart(ctx context.Context, s *startFlags, args []string) error 
 func (s *startFlags) request() api.NewSandbox {
 	r := api.NewSandbox{
 		Timeout: given(s.shell.timeout), Metadata: s.metadata.values, EnvVars: s.env.values,
-		CPUCount: given(s.cpus), MemoryMB: given(s.memory), AllowInternetAccess: falseIf(s.noInternet), Secure: new(true),
+		CPUCount: given(s.cpus), MemoryMB: given(s.memory), AllowInternetAccess: falseIf(s.noInternet), Secure: new(true), IdlePause: given(s.idle),
 	}
 	if s.onTimeout != "" || s.autoResume {
 		r.AutoPause = new(s.onTimeout != "kill")
