@@ -1,6 +1,6 @@
 # Every target sets up what it needs on Debian 12 or 13 and Ubuntu 22.04 or 24.04.
 
-.PHONY: help chaos build run demo test test-kvm test-compat bench bench-density bench-kvm bench-storage bench-cold bench-disk lint cross
+.PHONY: help chaos build run demo test test-kvm test-compat bench bench-density bench-idle bench-kvm bench-storage bench-cold bench-disk lint cross
 .NOTPARALLEL:
 
 # In a pattern, $ is an anchor and no variable.
@@ -38,6 +38,9 @@ bench: ## measure sandbox latencies beside their baselines (root or sudo)
 
 bench-density: ## weigh 100 running sandboxes against the host's memory (root or sudo)
 	@BENCH=density deploy/make/bench.sh qemu $(ARGS)
+
+bench-idle: ## weigh rollouts that wait for a model, without and with an idle policy (root or sudo)
+	@BENCH=idle deploy/make/bench.sh qemu $(ARGS)
 
 bench-kvm: ## `make bench` on Firecracker: on KVM, or else in the emulated lab
 	@deploy/make/bench.sh firecracker $(ARGS)

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"aenv/bench/internal/density"
+	"aenv/bench/internal/idle"
 	"aenv/bench/internal/rig"
 	"aenv/bench/internal/sandbox"
 )
@@ -62,6 +63,31 @@ func sandboxCommand(asJSON *bool) *cobra.Command {
 	flags.IntVar(&o.Forks, "forks", 16, "width of the wide fork, measured every fifth round; 0 leaves it out")
 	flags.IntVar(&o.Generations, "generations", 300, "pauses and resumes that the aged sandbox has behind it")
 	flags.DurationVar(&o.Pace, "pace", time.Second, "time between creates from the pool")
+	return cmd
+}
+
+func idleCommand(asJSON *bool) *cobra.Command {
+	var o idle.Options
+	cmd := &cobra.Command{
+		Use:   "idle --kernel PATH --base SOURCE",
+		Short: "Weigh a group of rollouts that wait for a model, without and with an idle policy (needs root)",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if o.Rollouts < 1 || o.Steps < 1 || o.Think <= 0 || o.IdlePause < 1 {
+				return errors.New("--rollouts, --steps, --think and --idle-pause must be above zero")
+			}
+			report, err := idle.Run(cmd.Context(), o)
+			if err != nil {
+				return err
+			}
+			return report.Write(cmd.OutOrStdout(), *asJSON)
+		},
+	}
+	rigFlags(cmd, &o.Options)
+	cmd.Flags().IntVar(&o.Rollouts, "rollouts", 8, "how many run at once")
+	cmd.Flags().IntVar(&o.Steps, "steps", 4, "commands in each")
+	cmd.Flags().DurationVar(&o.Think, "think", 30*time.Second, "the mean wait before a command")
+	cmd.Flags().Int64Var(&o.IdlePause, "idle-pause", 1, "the policy, in seconds")
 	return cmd
 }
 

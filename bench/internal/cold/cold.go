@@ -51,7 +51,7 @@ type bench struct {
 }
 
 // series holds one value for each round.
-type series struct{ ms, requests, mib []float64 }
+type series struct{ ms, create, command, requests, mib []float64 }
 
 // Run starts an S3 server and its nodes in a temporary directory, measures them
 // and removes them.
@@ -156,8 +156,10 @@ func (b *bench) sample(ctx context.Context, c *client.Client, into *series) erro
 	if err != nil {
 		return err
 	}
+	created := time.Since(start).Seconds() * 1000
 	result, err := c.Run(ctx, sandbox, firstCommand)
-	into.ms = append(into.ms, float64(time.Since(start))/float64(time.Millisecond))
+	total := time.Since(start).Seconds() * 1000
+	into.ms, into.create, into.command = append(into.ms, total), append(into.create, created), append(into.command, total-created)
 	if err == nil && (result.ExitCode != 0 || result.Stdout != "ok\n") {
 		err = fmt.Errorf("the command gave %+v", result)
 	}
@@ -186,5 +188,9 @@ func (b *bench) report(imageBytes int64) *report.Report {
 	r.Add("cold less warm, in each round", "ms", extra, "warm", b.warm.ms)
 	r.Add("requests when cold", "count", b.cold.requests, "warm", b.warm.requests)
 	r.Add("fetched when cold", "MiB", b.cold.mib, "files in the image", []float64{float64(imageBytes) / (1 << 20)})
+	r.AddStep("cold", "create", b.cold.create)
+	r.AddStep("cold", "command", b.cold.command)
+	r.AddStep("warm", "create", b.warm.create)
+	r.AddStep("warm", "command", b.warm.command)
 	return r
 }
