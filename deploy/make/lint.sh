@@ -23,6 +23,7 @@ mapfile -t typed < <(find . -name '.?*' -prune -o -path ./templates -prune -o -n
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cp -r test/sdk/ts "$scratch/ts"
+cp -r server/internal/page/static "$scratch/ts/page"
 ln -sfT "$NODE_MODULES" "$scratch/ts/node_modules"
 
 mapfile -t scripts < <(grep -rlIE --exclude-dir={.git,bin} '^#!.*\b(ba)?sh$|^# shellcheck shell=' --exclude='*.'{go,md,py,ts} .)
@@ -34,7 +35,8 @@ check mypy "$PYTHON" -m mypy --strict --cache-dir=/dev/null "${typed[@]}"
 check "mypy of the code interpreter" "$PYTHON" -m mypy --strict --cache-dir=/dev/null \
   --python-executable "$TOOLS/interpreter-types/bin/python" templates/code-interpreter-v1/server
 check tsc "$NODE_MODULES/.bin/tsc" --project "$scratch/ts"
-check biome env -C test/sdk/ts "$NODE_MODULES/.bin/biome" check --error-on-warnings
+check "tsc of the page" "$NODE_MODULES/.bin/tsc" --allowJs --checkJs --strict --noEmit --target es2024 --types '' server/internal/page/static/page.js
+check biome env -C "$scratch/ts" "$NODE_MODULES/.bin/biome" check --error-on-warnings
 check "go vet" go vet ./...
 check golangci-lint "$GOLANGCI_LINT" run --allow-parallel-runners ./...
 

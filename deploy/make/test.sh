@@ -11,6 +11,8 @@ need_node
 need_python
 [[ $1 == firecracker ]] || need_s3
 need_typescript
+# Ubuntu has Chromium only as a snap.
+if [[ $1 == qemu ]] && grep -qx ID=debian /etc/os-release; then need_packages chromium; fi
 need_registry
 need_go_tool gotest.tools/gotestsum@v1.13.0
 go mod download

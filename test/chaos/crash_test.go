@@ -35,6 +35,9 @@ func (op operation) prepare(t *testing.T, n *node) *box {
 	if op.from != running {
 		b.pauseAndSettle()
 	}
+	if op.before != nil {
+		require.NoError(t, op.before(b))
+	}
 	return b
 }
 
@@ -118,7 +121,9 @@ func (op operation) strike(t *testing.T, n *node, p *points, point string, f fau
 		b.ended(api.StorageFailure, true)
 	default:
 		require.Contains(t, allowed, state)
-		if op.from == running && state == running {
+		if op.replaces {
+			require.Len(t, b.vmms(), 1)
+		} else if op.from == running && state == running {
 			require.Equal(t, vmms, b.vmms(), "it must run on in the same VMM")
 			// A capture after one that was cut short must not miss the pages that went into that.
 			require.NoError(t, b.pause())

@@ -197,6 +197,7 @@ func (n *node) clear(t *testing.T) {
 	}
 	eventually(t, "the node to be at rest", func() error { return n.rest.diff(takeCensus(n)) })
 	require.Empty(t, n.names(t, "sandboxes/"))
+	require.Empty(t, n.names(t, "checkpoints/"))
 }
 
 func (n *node) list(t *testing.T) (boxes []*box) {
@@ -222,7 +223,8 @@ type box struct {
 	node *node
 	sums string
 	// children are those that a fork has answered with.
-	children []*box
+	children     []*box
+	checkpointed bool
 }
 
 var anHour = new(int64(3600))

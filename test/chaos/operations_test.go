@@ -16,7 +16,9 @@ type operation struct {
 	from, to string
 	// committed says that from now on the operation must take effect, answered or not.
 	committed string
-	do        func(*box) error
+	// replaces says that it gives a running sandbox another VMM.
+	replaces   bool
+	before, do func(*box) error // before may be nil
 	// made checks what else it has made. answered says that do has succeeded.
 	made   func(b *box, answered bool, f fault)
 	points []string // in the order in which they are passed
@@ -63,6 +65,15 @@ var operations = []operation{
 		points: strings.Fields(capturePoints + "fork.captured " + startPoints + "fork.started drop.unrecorded"),
 	},
 	{
+		name: "checkpoint", from: running, to: running, do: (*box).checkpoint, made: checkCheckpoint,
+		points: strings.Fields(capturePoints + "checkpoint.captured checkpoint.recorded upload.manifested checkpoint.named drop.unrecorded"),
+	},
+	{
+		name: "rollback", from: running, to: running, replaces: true, made: checkCheckpoint,
+		before: (*box).checkpoint, do: (*box).rollback,
+		points: strings.Fields("rollback.frozen " + startPoints + "rollback.recorded"),
+	},
+	{
 		name: "snapshot", from: running, to: running, do: (*box).snapshot, made: checkSnapshot,
 		points: strings.Fields(capturePoints + uploadPoints + "snapshot.stored snapshot.named drop.unrecorded"),
 	},
@@ -103,6 +114,31 @@ func checkChildren(b *box, _ bool, f fault) {
 		} else {
 			child.checkMarks()
 		}
+	}
+}
+
+func (b *box) checkpoint() error {
+	_, err := b.node.Checkpoint(b.t.Context(), b.SandboxID, api.NewCheckpoint{})
+	b.checkpointed = err == nil
+	return err
+}
+
+func (b *box) rollback() error {
+	_, err := b.node.Rollback(b.t.Context(), b.SandboxID, api.Rollback{CheckpointID: new(int64(1))})
+	return err
+}
+
+// checkCheckpoint lets one whose answer was lost be absent, but not incomplete.
+func checkCheckpoint(b *box, _ bool, _ fault) {
+	if b.state() == gone {
+		return
+	}
+	all, err := b.node.Checkpoints(b.t.Context(), b.SandboxID)
+	require.NoError(b.t, err)
+	if b.checkpointed || len(all) > 0 {
+		b.run("rm /dev/shm/mark /data/mark")
+		require.NoError(b.t, b.rollback())
+		b.checkMarks()
 	}
 }
 

@@ -96,9 +96,13 @@ func forSandbox(req *http.Request) bool {
 		strings.Contains(req.Host, "-") || req.URL.Path == "/files"
 }
 
+func forBrowser(req *http.Request) bool {
+	return req.URL.Path == "/" || strings.HasPrefix(req.URL.Path, "/ui")
+}
+
 func checkReply(resp *http.Response) error {
 	req := resp.Request
-	if forSandbox(req) {
+	if forSandbox(req) || forBrowser(req) {
 		return nil
 	}
 	router, err := described()

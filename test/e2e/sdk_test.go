@@ -55,7 +55,7 @@ func pytestArgs(file string) []string {
 }
 
 func TestPythonSDK(t *testing.T) {
-	for _, area := range []string{"sandbox", "commands", "files", "streams"} {
+	for _, area := range []string{"sandbox", "commands", "files", "streams", "training"} {
 		t.Run(area, func(t *testing.T) {
 			require.Regexp(t, `\d+ passed in`, sharedNode(t).python(t, pytestArgs("test_"+area+".py")...))
 		})
