@@ -34,6 +34,8 @@ type Change struct {
 	Kind     string
 	Path     string
 	Old, New *File
+
+	base string // the directory that was compared
 }
 
 // Diff yields the changes from one tree to another. It goes by contents, and never
@@ -42,8 +44,8 @@ type Change struct {
 func Diff(ctx context.Context, from, to *Tree, scope Scope) iter.Seq2[Change, error] {
 	return func(yield func(Change, error) bool) {
 		var c comparer
-		err := walk(ctx, [2]*Tree{from, to}, scope, func(p pair) error {
-			change := Change{Path: cmp.Or(p[0], p[1]).Path, Old: p[0], New: p[1]}
+		err := walk(ctx, [2]*Tree{from, to}, scope, func(p pair, base string) error {
+			change := Change{Path: cmp.Or(p[0], p[1]).Path, Old: p[0], New: p[1], base: base}
 			var err error
 			if change.Kind, err = c.kind(ctx, p[0], p[1]); err != nil || change.Kind == "" {
 				return at(change.Path, err)

@@ -84,6 +84,8 @@ type File struct {
 
 	tree  *Tree
 	inode *extfs.Inode
+	// parent is the inode of the directory in which a walk has met it, if that has no other name for it.
+	parent uint32
 }
 
 func (t *Tree) file(ctx context.Context, path string, number uint32) (*File, error) {
@@ -152,15 +154,15 @@ func split(path string) []string {
 
 // child gives its result the directory's path.
 func (t *Tree) child(ctx context.Context, dir *File, name string) (*File, error) {
-	names, err := t.fs.Names(ctx, dir.inode)
+	d, err := t.fs.Directory(ctx, dir.inode)
 	if err != nil {
 		return nil, at(dir.Path, err)
 	}
-	i, found := slices.BinarySearchFunc(names, name, func(n extfs.Name, name string) int { return strings.Compare(n.Name, name) })
+	i, found := slices.BinarySearchFunc(d.Names, name, func(n extfs.Name, name string) int { return strings.Compare(n.Name, name) })
 	if !found {
 		return nil, at(dir.Path, fs.ErrNotExist)
 	}
-	return t.file(ctx, dir.Path, names[i].Inode)
+	return t.file(ctx, dir.Path, d.Names[i].Inode)
 }
 
 // Find returns the file that a path leads to, following links inside the tree.

@@ -87,16 +87,16 @@ func TestPathsStayInsideTheTree(t *testing.T) {
 }
 
 func TestDiffGoesByContentAndGitAppliesIt(t *testing.T) {
-	const setUp = `mkdir -p w/gone w/kept; cd w; seq 100 >edited; echo aaaa >forged; echo x >touched; echo x >script; echo x >gone/file
+	const setUp = `mkdir -p w/gone w/kept; cd w; seq 100 >edited; echo aaaa >forged; echo x >touched; printf '\0' >script; echo x >gone/file
 		echo x >becomes-link; ln -s one link; echo x >kept/same; truncate -s 1M holes; `
 	const edit = `sed -i 's/^50$/fifty/' edited; echo bbbb >forged; chmod +x script; rm -r gone becomes-link; ln -s kept becomes-link; ln -sfn two link
-		mkdir new; printf 'no newline' >'new/a b'; : >new/empty; echo x >$'new/x\n--- "é'; head -c 1M /dev/zero >holes; `
+		mkdir new .git; : >.git/index; chmod 700 .; printf 'no newline' >'new/a b'; : >new/empty; echo x >$'new/x\n--- "é'; head -c 1M /dev/zero >holes; `
 	const backdate = `find . -exec touch -hd 2020-01-01 {} +; `
 	before, after := directory(t, setUp+backdate), directory(t, setUp+edit+backdate+"touch touched; printf '\\0' >../binary")
 	s := newStore(t)
 	a, b := s.open(makeDisk(t, before, "4M")), s.open(makeDisk(t, after, "8M", "-b", "4096"))
 	require.Equal(t, []string{
-		"modified /w/becomes-link", "modified /w/edited", "modified /w/forged", "deleted /w/gone", "deleted /w/gone/file", "modified /w/link",
+		"attributes /w", "added /w/.git", "added /w/.git/index", "modified /w/becomes-link", "modified /w/edited", "modified /w/forged", "deleted /w/gone", "deleted /w/gone/file", "modified /w/link",
 		"added /w/new", "added /w/new/a b", "added /w/new/empty", "added /w/new/x\n--- \"é", "attributes /w/script",
 	}, s.changes(a, b, files.Scope{Path: "/w"}))
 	require.Empty(t, s.changes(b, b, files.Scope{}))
@@ -104,13 +104,14 @@ func TestDiffGoesByContentAndGitAppliesIt(t *testing.T) {
 	patchOf := func(path string) (patch string) {
 		for c, err := range files.Diff(t.Context(), a, b, files.Scope{Path: path}) {
 			require.NoError(t, err)
-			text, err := c.Patch(t.Context(), path)
+			text, err := c.Patch(t.Context())
 			require.NoError(t, err)
 			patch += text
 		}
 		return patch
 	}
 	run(t, before+"/w", patchOf("/w"), "git", "apply")
+	require.NoError(t, os.RemoveAll(after+"/w/.git"))
 	run(t, "/", "", "git", "diff", "--no-index", "--exit-code", before+"/w", after+"/w")
 	require.Equal(t, "diff --git a/binary b/binary\nnew file mode 100644\nBinary files /dev/null and b/binary differ\n", patchOf("/binary"))
 }
@@ -178,6 +179,8 @@ func TestHostileFileSystemsAreRefusedByName(t *testing.T) {
 		"ssv feature_incompat 0x800002c2": "unknown features 0x80000000",
 		"link a a/b/again":                "has a second name",
 		"link link a/b/x\nlink link a/b/y\nzap_block -f a/b -o 44 -l 1 -p 120 0": `the name "x" twice`,
+		"link a/b a/twin":                            "has a second name",
+		"feature -has_journal needs_recovery":        "journal that it does not have",
 		"sif a/file links_count 0":                   "is unused",
 		"sif a/file size 0x7fffffffffffffff":         "impossible type or size",
 		"sif a/file block[5] 99999999":               "outside the disk",
@@ -203,6 +206,10 @@ func TestHostileFileSystemsAreRefusedByName(t *testing.T) {
 	run(t, "/", strings.Repeat("\xb8\x0b\x00\x00", 256), "dd", "of="+bomb, "bs=1024", "seek=3000", "conv=notrunc")
 	_, err := s.open(bomb).Read(t.Context(), "pointers")
 	require.ErrorIs(t, err, files.ErrLimit)
+
+	twins := s.open(change(t, disk, "link a/b a/twin"))
+	_, err = gather(twins.List(t.Context(), files.Scope{After: "/a/other"}))
+	require.ErrorContains(t, err, "has a second name", "also on a page that has only one of them")
 
 	huge := s.open(change(t, disk, "sif a/file size 0x10000000000"))
 	require.Empty(t, s.changes(huge, huge, files.Scope{}), "a hole of 1 TiB takes no time")

@@ -15,19 +15,19 @@ import (
 // maxText is the largest file whose lines a patch shows.
 const maxText = 4 << 20
 
-// Patch spells a change as `git apply` takes it, with paths relative to dir. It is
-// valid UTF-8, and empty for what git does not track: directories, devices, owners.
-// Of a file that is large or no UTF-8 text it says only that it differs.
-func (c Change) Patch(ctx context.Context, dir string) (string, error) {
-	name := strings.TrimPrefix(c.Path, "/"+strings.Join(split(dir), "/"))
-	if name == "" {
-		name = c.Path[strings.LastIndexByte(c.Path, '/'):]
-	}
-	name = strings.TrimPrefix(name, "/")
+// Patch spells a change as `git apply` takes it, with paths relative to the directory
+// that was compared. It is valid UTF-8, and empty for what git does not track: .git,
+// directories, devices, owners. Of a file that is large or no UTF-8 text it says only
+// that it differs.
+func (c Change) Patch(ctx context.Context) (string, error) {
+	name := strings.TrimPrefix(strings.TrimPrefix(c.Path, c.base), "/")
 	before, after := gitMode(c.Old), gitMode(c.New)
 	switch {
-	case before == after && (before == "" || c.Kind == Attributes):
+	case before == after && (before == "" || c.Kind == Attributes), strings.Contains(strings.ToLower("/"+name+"/"), "/.git/"):
 		return "", nil
+	case c.Kind == Attributes:
+		header, _ := patchHeader(name, pair{c.Old, c.New})
+		return header, nil
 	case before != "" && after != "" && c.Old.Type != c.New.Type:
 		gone, err := patch(ctx, name, pair{c.Old, nil})
 		if err != nil {
@@ -51,9 +51,9 @@ func gitMode(f *File) string {
 	return "100644"
 }
 
-func patch(ctx context.Context, name string, p pair) (string, error) {
+func patchHeader(name string, p pair) (header string, labels [2]string) {
 	var out strings.Builder
-	labels := [2]string{quote("a/" + name), quote("b/" + name)}
+	labels = [2]string{quote("a/" + name), quote("b/" + name)}
 	fmt.Fprintf(&out, "diff --git %s %s\n", labels[0], labels[1])
 	switch before, after := gitMode(p[0]), gitMode(p[1]); {
 	case before == "":
@@ -65,6 +65,11 @@ func patch(ctx context.Context, name string, p pair) (string, error) {
 	case before != after:
 		fmt.Fprintf(&out, "old mode %s\nnew mode %s\n", before, after)
 	}
+	return out.String(), labels
+}
+
+func patch(ctx context.Context, name string, p pair) (string, error) {
+	header, labels := patchHeader(name, p)
 	var texts [2][]byte
 	for side, f := range p {
 		var isText bool
@@ -72,11 +77,11 @@ func patch(ctx context.Context, name string, p pair) (string, error) {
 		if texts[side], isText, err = text(ctx, f); err != nil {
 			return "", err
 		} else if !isText {
-			return out.String() + fmt.Sprintf("Binary files %s and %s differ\n", labels[0], labels[1]), nil
+			return header + fmt.Sprintf("Binary files %s and %s differ\n", labels[0], labels[1]), nil
 		}
 	}
 	_, hunks, _ := bytes.Cut(diff.Diff(labels[0], texts[0], labels[1], texts[1]), []byte("\n")) // less its own first line
-	return out.String() + string(hunks), nil
+	return header + string(hunks), nil
 }
 
 func text(ctx context.Context, f *File) (data []byte, isText bool, err error) {

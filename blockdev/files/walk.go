@@ -18,13 +18,15 @@ import (
 const (
 	// maxNames bounds the names that one walk meets in one tree.
 	maxNames = 1 << 22
+	// maxHeld bounds the names and paths that it has in memory.
+	maxHeld = 128 << 20
 	// A walk reads the inodes of a directory in batches, some at once, since each may wait for a store.
 	batch, readers = 256, 16
 )
 
 // Scope says which files to visit. They come depth first, by the bytes of their names.
 type Scope struct {
-	// Path is a directory, which is itself left out, or one file. Empty is the root.
+	// Path is a directory, which a List itself leaves out, or one file. Empty is the root.
 	Path string
 	// Shallow leaves out what its subdirectories hold.
 	Shallow bool
@@ -35,7 +37,7 @@ type Scope struct {
 // List yields files. An error ends it.
 func (t *Tree) List(ctx context.Context, scope Scope) iter.Seq2[*File, error] {
 	return func(yield func(*File, error) bool) {
-		err := walk(ctx, [2]*Tree{t}, scope, func(p pair) error { return goOn(yield(p[0], nil)) })
+		err := walk(ctx, [2]*Tree{t}, scope, func(p pair, _ string) error { return goOn(yield(p[0], nil)) })
 		if err != nil && !errors.Is(err, errStop) {
 			yield(nil, err)
 		}
@@ -60,12 +62,15 @@ func (p pair) isDirectory(side int) bool { return p[side] != nil && p[side].Type
 type walker struct {
 	trees   [2]*Tree
 	shallow bool
-	visit   func(pair) error
+	// visit is also given base, the directory that holds all that is visited.
+	visit   func(pair, string) error
+	base    string
 	entered [2]map[uint32]bool
 	names   [2]int
+	held    int
 }
 
-func walk(ctx context.Context, trees [2]*Tree, scope Scope, visit func(pair) error) error {
+func walk(ctx context.Context, trees [2]*Tree, scope Scope, visit func(pair, string) error) error {
 	w := walker{trees: trees, shallow: scope.Shallow, visit: visit, entered: [2]map[uint32]bool{{}, {}}}
 	var top pair
 	var absent error
@@ -84,17 +89,20 @@ func walk(ctx context.Context, trees [2]*Tree, scope Scope, visit func(pair) err
 		return absent
 	}
 	path := cmp.Or(top[0], top[1]).Path
+	w.base = path
 	after, within := strings.CutPrefix(scope.After+"/", strings.TrimSuffix(path, "/")+"/")
 	if scope.After != "" && !within {
 		return fmt.Errorf("%w: %.300q is not below %.300q", ErrInvalid, scope.After, path)
 	}
-	if scope.After == "" && (top[0] != nil && !top.isDirectory(0) || top[1] != nil && !top.isDirectory(1)) {
-		if err := visit(top); err != nil {
-			return err
-		}
+	if top[0] != nil && !top.isDirectory(0) || top[1] != nil && !top.isDirectory(1) {
+		w.base = path[:strings.LastIndexByte(path, '/')]
 	}
 	if scope.After == "" {
-		after = ""
+		if after = ""; trees[1] != nil || !top.isDirectory(0) {
+			if err := visit(top, w.base); err != nil {
+				return err
+			}
+		}
 	}
 	return w.enter(ctx, top, split(after))
 }
@@ -103,10 +111,13 @@ func walk(ctx context.Context, trees [2]*Tree, scope Scope, visit func(pair) err
 type entry struct {
 	name   string
 	inodes [2]uint32
+	// parents are those of a File.
+	parents [2]uint32
 }
 
 // enter visits what the directories in a pair hold, after the given relative path.
 func (w *walker) enter(ctx context.Context, dirs pair, after []string) error {
+	defer func(held int) { w.held = held }(w.held)
 	entries, err := w.entries(ctx, dirs)
 	if err != nil {
 		return err
@@ -114,16 +125,21 @@ func (w *walker) enter(ctx context.Context, dirs pair, after []string) error {
 	if len(after) > 0 {
 		entries = slices.DeleteFunc(entries, func(e entry) bool { return e.name < after[0] })
 	}
+	held := w.held
 	for part := range slices.Chunk(entries, batch) {
-		pairs, err := w.load(ctx, cmp.Or(dirs[0], dirs[1]).Path, part)
+		path := cmp.Or(dirs[0], dirs[1]).Path
+		pairs, err := w.load(ctx, path, part)
 		if err != nil {
 			return err
+		}
+		if w.held = held + cost(pairs); w.held > maxHeld {
+			return at(path, fmt.Errorf("%w: the names and paths down to here come to over %d MiB", ErrLimit, maxHeld>>20))
 		}
 		for i, p := range pairs {
 			var rest []string
 			if len(after) > 0 && part[i].name == after[0] {
 				rest = after[1:]
-			} else if err := w.visit(p); err != nil {
+			} else if err := w.visit(p, w.base); err != nil {
 				return err
 			}
 			if !w.shallow {
@@ -136,21 +152,48 @@ func (w *walker) enter(ctx context.Context, dirs pair, after []string) error {
 	return nil
 }
 
+func cost(pairs []pair) (bytes int) {
+	for _, p := range pairs {
+		for _, f := range p {
+			if f != nil {
+				bytes += 256 + len(f.Path) + len(f.Target)
+			}
+		}
+	}
+	return bytes
+}
+
+// list reads a directory. It refuses one with a second name, however the walk is cut
+// into pages, since a few of those make a tree without end.
+func (w *walker) list(ctx context.Context, side int, dir *File) (*extfs.Directory, error) {
+	d, err := dir.tree.fs.Directory(ctx, dir.inode)
+	if err != nil {
+		return nil, at(dir.Path, err)
+	}
+	if entered := w.entered[side]; entered[dir.inode.Number] || len(entered) > 0 && (dir.parent == 0 || d.Parent != dir.parent) {
+		return nil, at(dir.Path, fmt.Errorf("%w: the directory has a second name", ErrFormat))
+	}
+	w.entered[side][dir.inode.Number], w.held = true, w.held+d.Cost
+	if w.names[side] += len(d.Names); w.names[side] > maxNames {
+		return nil, fmt.Errorf("%w: there are over %d files; name a directory", ErrLimit, maxNames)
+	}
+	return d, nil
+}
+
 func (w *walker) entries(ctx context.Context, dirs pair) (entries []entry, err error) {
 	var names [2][]extfs.Name
+	links := [2]map[uint32]int{}
 	for side, dir := range dirs {
 		if !dirs.isDirectory(side) {
 			continue
 		}
-		if w.entered[side][dir.inode.Number] {
-			return nil, at(dir.Path, fmt.Errorf("%w: the directory has a second name", ErrFormat))
+		d, err := w.list(ctx, side, dir)
+		if err != nil {
+			return nil, err
 		}
-		w.entered[side][dir.inode.Number] = true
-		if names[side], err = dir.tree.fs.Names(ctx, dir.inode); err != nil {
-			return nil, at(dir.Path, err)
-		}
-		if w.names[side] += len(names[side]); w.names[side] > maxNames {
-			return nil, fmt.Errorf("%w: there are over %d files; name a directory", ErrLimit, maxNames)
+		names[side], links[side] = d.Names, map[uint32]int{}
+		for _, n := range d.Names {
+			links[side][n.Inode]++
 		}
 	}
 	for len(names[0])+len(names[1]) > 0 {
@@ -162,7 +205,9 @@ func (w *walker) entries(ctx context.Context, dirs pair) (entries []entry, err e
 		}
 		for side, list := range names {
 			if len(list) > 0 && list[0].Name == e.name {
-				e.inodes[side], names[side] = list[0].Inode, list[1:]
+				if e.inodes[side], names[side] = list[0].Inode, list[1:]; links[side][list[0].Inode] == 1 {
+					e.parents[side] = dirs[side].inode.Number
+				}
 			}
 		}
 		entries = append(entries, e)
@@ -182,7 +227,9 @@ func (w *walker) load(ctx context.Context, dir string, entries []entry) ([]pair,
 				}
 				for side, number := range entries[i].inodes {
 					if number != 0 && err == nil {
-						pairs[i][side], err = w.trees[side].file(ctx, path, number)
+						if pairs[i][side], err = w.trees[side].file(ctx, path, number); err == nil {
+							pairs[i][side].parent = entries[i].parents[side]
+						}
 					}
 				}
 			}

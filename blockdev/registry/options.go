@@ -4,6 +4,7 @@
 package registry
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -25,6 +26,9 @@ type Options struct {
 	// Login, if set, is used for the registry itself, and never for a mirror.
 	Login *Login `toml:"-" json:"-"`
 }
+
+// ErrUnavailable marks a failure that may pass: a registry gave no answer, or one that is not final.
+var ErrUnavailable = errors.New("the registry is unavailable")
 
 // Login is an account at a registry.
 type Login struct{ Username, Password string }

@@ -151,7 +151,7 @@ func (a *app) diffFiles(ctx context.Context, from, to *files.Tree, path string, 
 	for c, err := range files.Diff(ctx, from, to, files.Scope{Path: path}) {
 		var patch string
 		if equal = false; err == nil && patches {
-			patch, err = c.Patch(ctx, path)
+			patch, err = c.Patch(ctx)
 		}
 		switch {
 		case err != nil:

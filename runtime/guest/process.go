@@ -3,6 +3,7 @@ package guest
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -60,9 +61,11 @@ type Process struct {
 	Lost int64
 
 	offset int64 // of its next output
-	daemon *Daemon
-	ctx    context.Context
-	stream io.ReadCloser
+	// selector finds it again. A tag does so even after a rollback has given its PID to another.
+	selector object
+	daemon   *Daemon
+	ctx      context.Context
+	stream   io.ReadCloser
 }
 
 // Start returns once a command runs. The end of ctx only stops following it.
@@ -87,24 +90,34 @@ func (d *Daemon) Start(ctx context.Context, cmd Command) (*Process, error) {
 	if cmd.Dir != "" {
 		process["cwd"] = cmd.Dir
 	}
-	if in["process"] = process; cmd.Service {
+	if in["process"], in["tag"] = process, rand.Text(); cmd.Service {
 		in["tag"] = control.ServiceTag
 	}
 	p, err := d.follow(ctx, "Start", cmd.User, cmd.Timeout, 0, in)
+	if err == nil && !cmd.Service {
+		p.selector = object{"tag": in["tag"]}
+	}
 	return p, wrap(err, "start a command")
 }
 
 // Attach follows a process that runs or ended lately, from the start of its output.
-func (d *Daemon) Attach(ctx context.Context, pid int) (*Process, error) { return d.attach(ctx, pid, 0) }
-
-// Reattach follows the process again after Wait has failed, from the first byte that it missed.
-func (p *Process) Reattach(ctx context.Context) (*Process, error) {
-	return p.daemon.attach(ctx, p.PID, p.offset)
+func (d *Daemon) Attach(ctx context.Context, pid int) (*Process, error) {
+	return (&Process{PID: pid, selector: object{"pid": pid}, daemon: d}).Reattach(ctx)
 }
 
-func (d *Daemon) attach(ctx context.Context, pid int, offset int64) (*Process, error) {
-	p, err := d.follow(ctx, "Connect", "", 0, offset, object{"process": object{"pid": pid}})
-	return p, wrap(err, "attach to process %d", pid)
+// Reattach follows the process again after Wait has failed, from the first byte that it
+// missed. It gives ErrNotFound if a rollback has undone the process or its output.
+func (p *Process) Reattach(ctx context.Context) (*Process, error) {
+	again, err := p.daemon.follow(ctx, "Connect", "", 0, p.offset, object{"process": p.selector})
+	if err == nil && again.Lost < 0 {
+		again.Close()
+		err = fmt.Errorf("%w: it has written less than was read", ErrNotFound)
+	}
+	if err != nil {
+		return nil, wrap(err, "attach to process %d", p.PID)
+	}
+	again.selector = p.selector
+	return again, nil
 }
 
 func (d *Daemon) follow(ctx context.Context, method, user string, timeout time.Duration, offset int64, in object) (*Process, error) {
@@ -125,7 +138,7 @@ func (d *Daemon) follow(ctx context.Context, method, user string, timeout time.D
 		return nil, err
 	}
 	start, _ := strconv.ParseInt(resp.Header.Get(control.HeaderOffset), 10, 64) // a Start has none
-	p := &Process{Lost: max(start-offset, 0), offset: max(start, offset), daemon: d, ctx: ctx, stream: resp.Body}
+	p := &Process{Lost: start - offset, offset: start, daemon: d, ctx: ctx, stream: resp.Body}
 	m, _, err := p.next()
 	if err == nil && m.Event.Start == nil {
 		err = errors.New("the stream does not open with a start event")
@@ -134,7 +147,7 @@ func (d *Daemon) follow(ctx context.Context, method, user string, timeout time.D
 		p.Close()
 		return nil, err
 	}
-	p.PID = m.Event.Start.PID
+	p.PID, p.selector = m.Event.Start.PID, object{"pid": m.Event.Start.PID}
 	return p, nil
 }
 

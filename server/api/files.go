@@ -32,7 +32,7 @@ type FileChange struct {
 	Kind string `json:"kind"` // added, deleted, modified, or attributes for mode and owner alone
 	Old  *File  `json:"old,omitempty"`
 	New  *File  `json:"new,omitempty"`
-	// Patch, if asked for, is for `git apply` in the directory that was compared.
+	// Patch, if asked for, is for `git apply`, with paths relative to the directory that was compared.
 	Patch string `json:"patch,omitempty"`
 }
 

@@ -204,7 +204,7 @@ paths:
       requestBody:
         content: {application/json: {schema: {$ref: "#/components/schemas/Pause"}}}
       responses:
-        "204": {description: Its VM is gone.}
+        "204": {description: It is sealed on the node.}
         4XX: {$ref: "#/components/responses/error"}
         5XX: {$ref: "#/components/responses/error"}
   /sandboxes/{sandboxID}/timeout:
@@ -1097,7 +1097,7 @@ components:
         kind: {type: string, enum: [added, deleted, modified, attributes]}
         old: {$ref: "#/components/schemas/File"}
         new: {$ref: "#/components/schemas/File"}
-        patch: {type: string, description: "For git apply, in the directory that was compared."}
+        patch: {type: string, description: "For git apply, with paths relative to the directory that was compared."}
     FileDiff:
       type: object
       required: [flushed, changes]

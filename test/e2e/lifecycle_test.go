@@ -192,7 +192,7 @@ func TestRaces(t *testing.T) {
 		return err
 	}
 	require.ElementsMatch(t, []int{0, 409, 409, 409}, together(pause, pause, pause, pause))
-	require.Empty(t, b.vmms(), "pause answers once the VMM is gone")
+	await(t, "the VMM to go", func() bool { return len(b.vmms()) == 0 })
 	require.Equal(t, []int{0, 0, 0, 0}, together(connect, connect, connect, connect))
 	require.Len(t, b.vmms(), 1)
 	require.Equal(t, "1", b.run(count))

@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"aenv/runtime/guest"
 	"aenv/server/api"
 )
 
@@ -62,6 +63,13 @@ func TestRollbackToAnyCheckpoint(t *testing.T) {
 		require.Equal(t, []any{i + 1, i, api.Local}, []any{c.CheckpointID, c.ParentID, c.Durability})
 	}
 	before := b.info()
+	undone, err := b.daemon().Start(t.Context(), guest.Command{Script: "sleep 600"})
+	require.NoError(t, err)
+	undone.Close()
+	b.rollback(3)
+	b.run("true") // which may get the same PID
+	_, err = undone.Reattach(t.Context())
+	require.ErrorIs(t, err, guest.ErrNotFound)
 	b.rollback(1)
 	require.Equal(t, before, b.info(), "its ID, tokens and times stay")
 	first := b.run("cat /proc/sys/kernel/random/uuid")
@@ -86,7 +94,7 @@ func TestRollbackToAnyCheckpoint(t *testing.T) {
 	b.rollback(4)
 	require.Equal(t, "1 2 3 4 5", b.run(step))
 
-	_, err := n.Rollback(t.Context(), b.SandboxID, api.Rollback{CheckpointID: new(int64(1))})
+	_, err = n.Rollback(t.Context(), b.SandboxID, api.Rollback{CheckpointID: new(int64(1))})
 	require.Equal(t, http.StatusNotFound, status(err))
 	require.ErrorContains(t, err, "has no checkpoint 1")
 	child := n.children(t)(n.Fork(t.Context(), b.SandboxID, api.Fork{CheckpointID: new(int64(2))}))[0]

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+
+	"aenv/blockdev/registry"
 )
 
 // A request is tried this often, with pauses that double.
@@ -26,11 +28,14 @@ const holdOff = time.Minute
 var ErrPermanent = errors.New("permanent failure")
 
 // Permanent returns an error with the same text that matches ErrPermanent.
-func Permanent(err error) error { return permanent{err} }
+func Permanent(err error) error { return marked{err, ErrPermanent} }
 
-type permanent struct{ error }
+type marked struct {
+	error
+	class error
+}
 
-func (e permanent) Unwrap() []error { return []error{e.error, ErrPermanent} }
+func (e marked) Unwrap() []error { return []error{e.error, e.class} }
 
 func status(err error) int {
 	if answer, ok := errors.AsType[*transport.Error](err); ok {
@@ -63,8 +68,10 @@ func classify(err error) error {
 func (r *Repository) try(ctx context.Context, do func(*endpoint) error) error {
 	for attempt, pause := 1, firstPause; ; attempt, pause = attempt+1, 2*pause {
 		again, err := r.tryEach(ctx, do)
-		if !again || attempt == attempts {
+		if !again {
 			return err
+		} else if attempt == attempts {
+			return marked{err, registry.ErrUnavailable}
 		}
 		select {
 		case <-ctx.Done():

@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	maxRuns        = 1 << 21 // of one file
+	maxRuns        = 1 << 20 // of one file
 	maxExtentDepth = 5
 	// A longer extent than this has been allocated and not written.
 	maxWritten = 32768

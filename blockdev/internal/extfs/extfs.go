@@ -106,10 +106,16 @@ func (f *FS) readSuperblock(ctx context.Context) error {
 		g.blocks |= int64(le.Uint32(s[0x150:])) << 32
 		g.descriptorSize = int64(le.Uint16(s[0xfe:]))
 	}
+	const hasJournal, fewBackups = 0x4, 0x200
+	compat := le.Uint32(s[0x5c:])
 	fits := func(size, least int64) bool { return size >= least && size <= g.blockSize && size&(size-1) == 0 }
 	switch {
 	case g.incompat&^knownFeatures != 0:
 		return damaged("it needs the unknown features %#x", g.incompat&^knownFeatures)
+	case g.incompat&needsReplay != 0 && compat&hasJournal == 0:
+		return damaged("it asks for the replay of a journal that it does not have")
+	case g.incompat&metaGroups != 0 && compat&fewBackups != 0:
+		return damaged("meta_bg together with sparse_super2 is not supported")
 	case g.blockSize > 64<<10 || !fits(g.inodeSize, 128) || !fits(g.descriptorSize, 32) || g.groupInodes == 0 || g.groupBlocks == 0 || g.groupBlocks > 1<<28:
 		return damaged("its superblock gives impossible sizes")
 	case g.blocks <= g.firstBlock || g.blocks > f.disk.Size()/g.blockSize:

@@ -67,9 +67,10 @@ func explore(ctx context.Context, disk memory) (int, error) {
 		}
 		switch seen[n.Number] = true; n.Mode {
 		case fs.ModeDir:
-			var names []extfs.Name
-			names, err = f.Names(ctx, n)
-			left = append(left, names...)
+			var d *extfs.Directory
+			if d, err = f.Directory(ctx, n); err == nil {
+				left = append(left, d.Names...)
+			}
 		case fs.ModeSymlink:
 			_, err = f.Target(ctx, n)
 		case 0:

@@ -9,7 +9,7 @@ import (
 const journalMagic = "\xc0\x3b\x39\x98"
 
 // maxRecords bounds the blocks that a journal may log or revoke.
-const maxRecords = 1 << 21
+const maxRecords = 1 << 20
 
 // The types of journal block.
 const (

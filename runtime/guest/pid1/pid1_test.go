@@ -100,11 +100,21 @@ func TestInit(t *testing.T) {
 		}
 	})
 	t.Run("measures itself", func(t *testing.T) {
-		before, err := client.Metrics(ctx)
-		require.NoError(t, err)
+		// Free pages count as used for the moment in which the balloon reports them.
+		measure := func() (least guest.Metrics) {
+			for i := range 5 {
+				m, err := client.Metrics(ctx)
+				require.NoError(t, err)
+				if i == 0 || m.MemUsed < least.MemUsed {
+					least = m
+				}
+				time.Sleep(100 * time.Millisecond)
+			}
+			return least
+		}
+		before := measure()
 		require.Zero(t, run(t, "dd if=/dev/zero of=/dev/shm/big bs=1M count=32 && dd if=/dev/zero of=/big bs=1M count=2 conv=fsync").ExitCode)
-		after, err := client.Metrics(ctx)
-		require.NoError(t, err)
+		after := measure()
 		require.EqualValues(t, 1, after.CPUs)
 		require.Greater(t, after.CPUBusy, before.CPUBusy)
 		require.GreaterOrEqual(t, after.CPUTotal, after.CPUBusy)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"syscall"
+	"time"
 
 	"aenv/blockdev/blockd"
 	"aenv/internal/crash"
@@ -19,7 +20,7 @@ import (
 func (m *Machine) Checkpoint(flushed bool) (capture string, err error) {
 	seal := blockd.Seal{Machine: m.model, Shared: true}
 	seal.Machine.Flushed = flushed
-	return m.capture(seal, nil)
+	return m.capture(seal, m.host.Timeout, nil)
 }
 
 // Mark is Checkpoint for a capture that nobody waits to see committed. Its commit
@@ -27,22 +28,23 @@ func (m *Machine) Checkpoint(flushed bool) (capture string, err error) {
 func (m *Machine) Mark(flushed bool) (capture string, err error) {
 	seal := blockd.Seal{Machine: m.model}
 	seal.Machine.Flushed = flushed
-	return m.capture(seal, nil)
+	return m.capture(seal, m.host.Timeout, nil)
 }
 
 // CheckpointDisk captures the disks alone, which the caller has had the guest flush.
 // The machine runs on, and the caller drops the capture.
 func (m *Machine) CheckpointDisk() (capture string, err error) {
-	return m.capture(blockd.Seal{Shared: true, DisksOnly: true}, nil)
+	return m.capture(blockd.Seal{Shared: true, DisksOnly: true}, m.host.Timeout, nil)
 }
 
 // Suspend captures the machine, calls keep with the sealed capture, and leaves the
 // machine to stop. If anything fails, keep included, it runs on and the capture is
-// gone. With disksOnly, what the guest has not flushed is lost.
-func (m *Machine) Suspend(disksOnly bool, keep func(capture string) error) error {
+// gone. With disksOnly, what the guest has not flushed is lost. It waits so long for
+// room in staging.
+func (m *Machine) Suspend(disksOnly bool, patience time.Duration, keep func(capture string) error) error {
 	seal := blockd.Seal{Machine: m.model, DisksOnly: disksOnly}
 	seal.Machine.Flushed = false
-	if _, err := m.capture(seal, keep); err != nil {
+	if _, err := m.capture(seal, patience, keep); err != nil {
 		return err
 	}
 	crash.At("pause.recorded")
@@ -73,12 +75,12 @@ func (m *Machine) Yield(replace func() error) error {
 
 // capture takes no context: once begun it finishes or rolls back, whoever waits.
 // With keep it leaves the machine frozen.
-func (m *Machine) capture(seal blockd.Seal, keep func(string) error) (string, error) {
+func (m *Machine) capture(seal blockd.Seal, patience time.Duration, keep func(string) error) (string, error) {
 	ctx, cancel := context.WithTimeout(m.alive, m.host.Timeout)
 	defer cancel()
 	capture := m.run + "." + rand.Text()[:8]
 	m.clock.begin()
-	target, err := m.begin(ctx, capture, seal)
+	target, err := m.begin(ctx, capture, seal, patience)
 	m.clock.Lap("reserve")
 	if errors.Is(err, blockd.ErrFull) {
 		return "", fault.New(fault.ErrBusy, "no room to capture it until earlier captures are committed: %w", err)
@@ -120,7 +122,9 @@ func (m *Machine) explain(err error) error {
 	return fmt.Errorf("capture: %w", err)
 }
 
-func (m *Machine) begin(ctx context.Context, capture string, seal blockd.Seal) (blockd.Target, error) {
+func (m *Machine) begin(ctx context.Context, capture string, seal blockd.Seal, patience time.Duration) (blockd.Target, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
 	if seal.DisksOnly {
 		return blockd.Target{}, m.host.Blocks.BeginDisks(ctx, m.run, capture)
 	}

@@ -52,11 +52,13 @@ func (p *Proxy) Alone() http.Handler {
 	}))
 }
 
-// absence says that a sandbox takes no traffic, and if it has failed, why.
+// absence says that a sandbox has taken no traffic, and if it has failed, why.
 func (p *Proxy) absence(id string) string {
-	_, err := p.Sandboxes.Get(id)
+	s, err := p.Sandboxes.Get(id)
 	if gone, ok := errors.AsType[sandbox.Gone](err); ok {
 		return notFound + ": " + gone.Cause()
+	} else if err == nil && s.Shown() == sandbox.Running {
+		return "The sandbox was paused or rolled back during this request, and is running again"
 	}
 	return notFound
 }

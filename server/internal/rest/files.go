@@ -21,8 +21,8 @@ import (
 )
 
 const (
-	// A page has this many files unless it asks for others, and patches of about maxPatches bytes.
-	defaultFiles, maxFiles, maxPatches = 1000, 10000, 16 << 20
+	// A page has this many files unless it asks for others, and ends once its text passes maxPageText bytes.
+	defaultFiles, maxFiles, maxPageText = 1000, 10000, 4 << 20
 	// So many requests read file systems at once, each for at most inspectTime.
 	inspectors, inspectTime = 4, 2 * time.Minute
 )
@@ -131,12 +131,19 @@ func (s *Service) listFiles(ctx context.Context, r *http.Request) (reply, error)
 	if err != nil {
 		return reply{}, err
 	}
-	page := api.FileList{Flushed: tree.Flushed, Files: []api.File{}}
+	page, text := api.FileList{Flushed: tree.Flushed, Files: []api.File{}}, 0
 	token, err := paged(tree.List(ctx, scope), func(f *files.File) (string, bool, error) {
-		page.Files = append(page.Files, *fileOf(f))
-		return f.Path, len(page.Files) == limit, nil
+		page.Files, text = append(page.Files, *fileOf(f)), text+textOf(f)
+		return f.Path, len(page.Files) == limit || text > maxPageText, nil
 	})
 	return reply{status: http.StatusOK, body: page, nextToken: token}, err
+}
+
+func textOf(f *files.File) int {
+	if f == nil {
+		return 0
+	}
+	return len(f.Path) + len(f.Target)
 }
 
 func fileOf(f *files.File) *api.File {
@@ -169,14 +176,14 @@ func (s *Service) diffFiles(ctx context.Context, r *http.Request) (reply, error)
 	if err != nil {
 		return reply{}, err
 	}
-	page, patched := api.FileDiff{Flushed: from.Flushed && to.Flushed, Changes: []api.FileChange{}}, 0
+	page, text := api.FileDiff{Flushed: from.Flushed && to.Flushed, Changes: []api.FileChange{}}, 0
 	token, err := paged(files.Diff(ctx, from, to, scope), func(change files.Change) (_ string, _ bool, err error) {
 		out := api.FileChange{Path: change.Path, Kind: change.Kind, Old: fileOf(change.Old), New: fileOf(change.New)}
 		if withPatches {
-			out.Patch, err = change.Patch(ctx, scope.Path)
+			out.Patch, err = change.Patch(ctx)
 		}
-		page.Changes, patched = append(page.Changes, out), patched+len(out.Patch)
-		return change.Path, len(page.Changes) == limit || patched > maxPatches, err
+		page.Changes, text = append(page.Changes, out), text+textOf(change.Old)+textOf(change.New)+len(out.Patch)
+		return change.Path, len(page.Changes) == limit || text > maxPageText, err
 	})
 	return reply{status: http.StatusOK, body: page, nextToken: token}, err
 }

@@ -34,6 +34,7 @@ func (s *Service) forkSnapshot(r *http.Request) (reply, error) {
 	if c.err != nil {
 		return reply{}, c.err
 	}
+	spec.Stored = true
 	children, err := s.Sandboxes.CreateMany(r.Context(), spec, count)
 	return reply{status: http.StatusCreated, body: s.forkResults(r, children)}, err
 }

@@ -187,7 +187,7 @@ func (m *Manager) DeleteCheckpoint(ctx context.Context, id string, checkpoint in
 		if err := m.update(s, v); err != nil {
 			return err
 		}
-		m.background(func() { // or else the name goes with the sandbox
+		m.background(func() { // or else the next start does
 			s.naming.Lock()
 			defer s.naming.Unlock()
 			m.retry(s.ctx, "removing a name", id, func() error { return m.deleteName(CheckpointName(id, c.ID)) })
@@ -231,6 +231,8 @@ func (m *Manager) Rollback(ctx context.Context, id string, checkpoint int, timeo
 		if old := v.machine; old != nil {
 			r.Harm = cmp.Or(old.DiskFailure(), r.Harm)
 			r.Egress.Resolved = old.Egress().Resolved
+			s.rollingBack.Store(true)
+			defer s.rollingBack.Store(false)
 			err = old.Yield(replace)
 		} else if err = replace(); err == nil {
 			s.supersede()

@@ -23,7 +23,9 @@ type Spec struct {
 	Settings
 	Size template.Size
 	// Cold, if set, stands in for Settings.Template.
-	Cold    *template.ColdSpec
+	Cold *template.ColdSpec
+	// Stored keeps Settings.Template from being taken for an image.
+	Stored  bool
 	Timeout time.Duration
 	Secure  bool // whether its daemon asks for a token
 	// DefaultExpiry and DefaultIdle leave AutoPause and IdlePause to the node.
@@ -46,10 +48,13 @@ func (m *Manager) Create(ctx context.Context, spec Spec) (r Record, err error) {
 // prepare finds the template, importing and booting it if need be.
 func (m *Manager) prepare(ctx context.Context, spec Spec) (_ Settings, _ birth, err error) {
 	var t template.Template
-	if spec.Cold != nil {
+	switch {
+	case spec.Cold != nil:
 		spec.Cold.Size = spec.Size
 		t, err = m.opts.Templates.Cold(ctx, *spec.Cold)
-	} else {
+	case spec.Stored:
+		t, err = m.opts.Templates.Get(ctx, spec.Template, spec.Size)
+	default:
 		t, err = m.opts.Templates.GetOrPull(ctx, spec.Template, spec.Size)
 	}
 	if err != nil {

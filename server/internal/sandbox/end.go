@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"strconv"
+	"strings"
 	"time"
 
 	"aenv/internal/crash"
@@ -154,7 +156,7 @@ func (m *Manager) destroy(s *sandbox) {
 	}
 	m.forget(v.ID)
 	s.cancel()
-	tombstone := v.tombstone()
+	tombstone := Record{ID: v.ID, State: deleted}
 	m.show(s, view{Record: tombstone})
 	// The record stays as a tombstone until the names are gone. Where even that
 	// cannot be written, a stray name is better than a sandbox that comes back.
@@ -171,10 +173,6 @@ func (m *Manager) destroy(s *sandbox) {
 	}
 }
 
-func (r *Record) tombstone() Record {
-	return Record{ID: r.ID, State: deleted, LastCheckpoint: r.LastCheckpoint}
-}
-
 func (m *Manager) deleteName(name string) error {
 	if err := m.opts.Repo.DeleteName(m.ctx, name); !errors.Is(err, repo.ErrNotFound) {
 		return err
@@ -182,30 +180,29 @@ func (m *Manager) deleteName(name string) error {
 	return nil
 }
 
-func (m *Manager) deleteNames(r Record) error {
-	if r.LastCheckpoint > 0 {
-		for ref, err := range m.opts.Repo.Names(m.ctx, template.CheckpointDir+r.ID+"/", "") {
-			if ref.Name != "" { // a damaged one goes too
-				err = m.deleteName(ref.Name)
-			}
-			if err != nil {
-				return err
-			}
+// deleteCheckpointNames removes those of a sandbox's that are unwanted.
+func (m *Manager) deleteCheckpointNames(id string, unwanted func(checkpoint int) bool) error {
+	dir := template.CheckpointDir + id + "/"
+	for ref, err := range m.opts.Repo.Names(m.ctx, dir, "") {
+		if number, _ := strconv.Atoi(strings.TrimPrefix(ref.Name, dir)); ref.Name != "" && unwanted(number) { // also a damaged one
+			err = m.deleteName(ref.Name)
+		}
+		if err != nil {
+			return err
 		}
 	}
-	return m.deleteName(template.PausedDir + r.ID)
+	return nil
 }
 
 func (m *Manager) unnameLater(s *sandbox) {
-	r := s.now.Load().Record
-	id := r.ID
+	id := s.now.Load().ID
 	m.background(func() {
 		m.syncRecord(id)
 		s.naming.Lock()
 		defer s.naming.Unlock()
 		crash.At("unname.begun")
 		m.retry(m.ctx, "removing a name", id, func() error {
-			if err := m.deleteNames(r); err != nil {
+			if err := cmp.Or(m.deleteCheckpointNames(id, func(int) bool { return true }), m.deleteName(template.PausedDir+id)); err != nil {
 				return err
 			}
 			crash.At("unname.done")

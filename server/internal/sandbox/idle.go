@@ -12,6 +12,8 @@ import (
 const (
 	// idleCommitDelay is the least that an idle sandbox stays local. Most are woken before.
 	idleCommitDelay = time.Minute
+	// idlePatience is how long an idle pause waits for room in staging, since requests wait for it.
+	idlePatience = time.Second
 	// minWakeTime is the least that a sandbox runs after traffic has resumed it from a pause.
 	minWakeTime = 5 * time.Minute
 )
@@ -48,12 +50,12 @@ func (m *Manager) Reach(ctx context.Context, id string, wake bool, use func(*mac
 		return err
 	}
 	v := *s.now.Load()
-	if wake && (v.AutoResume || v.IdlePause > 0) {
+	if wake && (v.AutoResume || v.IdlePause > 0) || s.rollingBack.Load() {
 		s.traffic.add(1)
 		defer s.traffic.add(-1)
-		// Taking the turn waits out a pause, into which the request would be lost.
+		// Taking the turn waits out a pause or a rollback, into which the request would be lost.
 		err = m.inTurn(ctx, s, func(s *sandbox, now view) (err error) {
-			if now.State == Paused && (now.Idle || now.AutoResume && !now.DiskOnly) {
+			if wake && now.State == Paused && (now.Idle || now.AutoResume && !now.DiskOnly) {
 				if _, err = m.resume(s, now.Record, max(now.Lifetime, minWakeTime)); err != nil {
 					m.noteAt(slog.LevelError, s, "cannot resume a sandbox for its traffic", "error", err)
 				}

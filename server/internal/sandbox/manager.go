@@ -85,6 +85,8 @@ type sandbox struct {
 	naming  sync.Mutex
 	history *history
 	traffic traffic
+	// rollingBack is set while its machine is frozen, and about to be replaced.
+	rollingBack atomic.Bool
 	// concluding guards concluded, which is set once it has an ending.
 	concluding sync.Mutex
 	concluded  bool

@@ -68,7 +68,11 @@ func after(start time.Time, retention time.Duration) time.Time {
 func (m *Manager) pause(s *sandbox, v view) (err error) {
 	defer m.measure("pause", v.ID, time.Now(), &err)
 	r := v.Record
-	err = v.machine.Suspend(r.DiskOnly, func(capture string) error {
+	patience := m.opts.Host.Timeout
+	if r.Idle {
+		patience = idlePatience
+	}
+	err = v.machine.Suspend(r.DiskOnly, patience, func(capture string) error {
 		r.State, r.Capture, r.Named = Paused, capture, true
 		r.Egress.Resolved, r.Harm = v.machine.Egress().Resolved, cmp.Or(v.machine.DiskFailure(), r.Harm)
 		return m.update(s, view{Record: r})

@@ -43,7 +43,7 @@ func Open(ctx context.Context, opts Options) (*Manager, error) {
 	for i, r := range records {
 		switch {
 		case m.endings.has(r.ID): // the node was killed while it removed the sandbox
-			records[i] = r.tombstone()
+			records[i] = Record{ID: r.ID, State: deleted}
 		case r.State == Running:
 			if consoles[r.ID] = opts.Host.Console(r.runName()); slices.Contains(status.Runs, r.runName()) {
 				runs = append(runs, r.runName())
@@ -87,9 +87,7 @@ func (m *Manager) recover(s *sandbox, v view, status blockd.Status, console []st
 	lose := func(reason, message string) {
 		m.end(s, api.Ending{Reason: reason, Message: message, Infrastructure: true, Console: console})
 	}
-	for _, c := range v.Checkpoints {
-		m.commitCheckpointLater(s, c)
-	}
+	m.recoverCheckpoints(s, v.Record)
 	var err error
 	switch {
 	case v.State == deleted:
@@ -115,6 +113,23 @@ func (m *Manager) recover(s *sandbox, v view, status blockd.Status, console []st
 	default:
 		lose(api.StorageFailure, captureDamaged)
 	}
+}
+
+// recoverCheckpoints goes on with their commits, and with the removal of deleted ones' names.
+func (m *Manager) recoverCheckpoints(s *sandbox, r Record) {
+	for _, c := range r.Checkpoints {
+		m.commitCheckpointLater(s, c)
+	}
+	if r.LastCheckpoint == len(r.Checkpoints) {
+		return
+	}
+	isDeleted := func(id int) bool {
+		_, err := r.checkpoint(id)
+		return err != nil && id <= r.LastCheckpoint
+	}
+	m.background(func() {
+		m.retry(s.ctx, "removing a name", r.ID, func() error { return m.deleteCheckpointNames(r.ID, isDeleted) })
+	})
 }
 
 const captureDamaged = "its capture in staging is damaged or missing"

@@ -73,7 +73,8 @@ func (m *Manager) captureFlushed(s *sandbox, v view, diskOnly bool) (string, err
 	}
 	began := time.Now()
 	flushed := m.flush(s, v)
-	defer v.machine.Timing().Precede("flush", time.Since(began))
+	took := time.Since(began)
+	defer v.machine.Timing().Precede("flush", took)
 	return v.machine.Checkpoint(flushed)
 }
 

@@ -1,11 +1,14 @@
 package template
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"regexp"
 	"strings"
 	"time"
 
+	"aenv/blockdev/registry"
 	"aenv/repo"
 	"aenv/server/internal/fault"
 )
@@ -17,7 +20,7 @@ const labelChecked = "checked"
 // a misspelt name runs nobody's image, it needs a scheme, a registry's host, or a
 // namespace together with a tag or a digest.
 func IsImage(name string) bool {
-	host, path, nested := strings.Cut(name, "/")
+	_, path, nested := strings.Cut(name, "/")
 	_, tag := Split(name)
 	switch {
 	case strings.HasPrefix(name, registryScheme):
@@ -25,8 +28,10 @@ func IsImage(name string) bool {
 	case !nested || reservedDir(name) != "" || ":"+tag == defaultTag || IsBuildID(tag):
 		return false
 	}
-	return host == "localhost" || strings.ContainsAny(host, ".:") || strings.ContainsAny(path, ":@")
+	return hasHost.MatchString(name) || strings.ContainsAny(path, ":@")
 }
+
+var hasHost = regexp.MustCompile(`^(docker://|(localhost|[\w-]+(\.[\w-]+)+|[\w.-]+:\d+)/)`)
 
 // GetOrPull is Get, but takes a name that no template has for an image, if it looks like one.
 // That is imported and booted once for all callers.
@@ -34,6 +39,12 @@ func (c *Catalog) GetOrPull(ctx context.Context, name string, size Size) (Templa
 	t, err := c.Get(ctx, name, size)
 	if !errors.Is(err, fault.ErrNotFound) || !c.opts.Images || !IsImage(name) {
 		return t, err
+	}
+	if template, _ := Split(name); !hasHost.MatchString(name) && CheckName(template) == nil {
+		// It is a tag that a template of the node's lacks.
+		if versions, failed := c.Versions(ctx, template); len(versions) > 0 || failed != nil && !errors.Is(failed, fault.ErrNotFound) {
+			return Template{}, cmp.Or(failed, err)
+		}
 	}
 	key := KeyOf("reference", strings.TrimPrefix(name, registryScheme))
 	disk, err := c.share(ctx, key.name(), nil, func(ctx context.Context, _ Log) (repo.Digest, error) { return c.follow(ctx, key, name) })
@@ -57,6 +68,8 @@ func (c *Catalog) follow(ctx context.Context, key Key, reference string) (repo.D
 	case found && ctx.Err() == nil:
 		c.host.Log.Warn("cannot check an image, and keeps to the one that it has", "image", reference, "error", err)
 		disk = known.Manifest
+	case errors.Is(err, registry.ErrUnavailable):
+		return repo.Digest{}, fault.New(fault.ErrBusy, "%s", err.Error())
 	case errors.Is(err, errUnpinned):
 		return repo.Digest{}, fault.New(fault.ErrNotFound, "template %.300q does not exist: %s", reference, err.Error())
 	default:

@@ -43,7 +43,11 @@ func (c *Catalog) Pin(ctx context.Context, reference string, login *registry.Log
 	// The scheme leaves no way to name a file of the node's.
 	p.source, err = image.Pin(limited, registryScheme+strings.TrimPrefix(reference, registryScheme), p.registry)
 	if err != nil && ctx.Err() == nil {
-		err = fault.New(errUnpinned, "%w", p.failed(err))
+		class := errUnpinned
+		if limited.Err() != nil {
+			class = registry.ErrUnavailable
+		}
+		err = fault.New(class, "%w", p.failed(err))
 	}
 	return p, err
 }
