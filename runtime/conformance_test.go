@@ -74,7 +74,7 @@ func (m *machine) requireFile(name, want string) {
 }
 
 func (s *suite) makeTemplate(t *testing.T) {
-	m := s.start(t, s.blank(t, 1, 160))
+	m := s.start(t, s.blank(t, 1, 192)) // a guest reports free pages only while it has 64 MiB of them
 	m.run(startCounter)
 	s.random = m.writeRandom("random", 1)
 

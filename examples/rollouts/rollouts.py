@@ -125,7 +125,8 @@ def main() -> None:
         winner = max(group, key=lambda result: result.reward or 0)
         snapshots.append(winner.sandbox.create_snapshot().snapshot_id)
         winner.sandbox.kill()
-        diff = call("GET", f"/snapshots/{snapshots[1]}/diff", params={"from": snapshots[0], "path": WORK, "patch": True})
+        query = {"from": snapshots[0], "path": WORK, "patch": True}
+        diff = call("GET", f"/snapshots/{snapshots[1]}/diff", params=query)
         assert diff["flushed"]
         print(f"\nThe winner is {winner.name}. Its diff, read from its snapshot:\n")
         print("".join(change.get("patch", "") for change in diff["changes"] if change["path"].endswith(".py")))

@@ -64,7 +64,7 @@ type request struct {
 
 // open returns the body of a successful reply.
 func (d *Daemon) open(ctx context.Context, r request) (io.ReadCloser, error) {
-	resp, err := d.ask(ctx, r) //nolint:bodyclose // It is the caller's.
+	resp, err := d.ask(ctx, r)
 	if err != nil {
 		return nil, err
 	}

@@ -78,7 +78,7 @@ func TestAnIdleSandboxLivesAsARunningOne(t *testing.T) {
 	b := n.createWith(t, api.NewSandbox{TemplateID: "base", Timeout: anHour, IdlePause: new(int64(1)), AutoPause: new(false)})
 	b.startCounter()
 	b.awaitIdle()
-	b.checkpoint(api.NewCheckpoint{})
+	b.checkpoint()
 	child := b.fork(1)[0]
 	b.resume()
 	require.True(t, b.info().Idle, "none of that wakes it")

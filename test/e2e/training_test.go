@@ -158,13 +158,13 @@ func TestGradingFromOutside(t *testing.T) {
 
 	// What a guest has synced is in its journal alone.
 	b.run(`cd work; mkdir late; echo synced >late/file; sync late/file`)
-	unflushed := b.checkpoint(api.NewCheckpoint{}).SnapshotID
+	unflushed := b.checkpoint().SnapshotID
 	data, flushed, err = read(unflushed, "late/file")
 	require.NoError(t, err)
 	require.Equal(t, []any{"synced\n", false}, []any{data, flushed})
 
 	b.run(`sudo dd if=/dev/zero of=/dev/vda bs=4k count=1 oflag=direct status=none`)
-	_, _, err = read(b.checkpoint(api.NewCheckpoint{}).SnapshotID, "result")
+	_, _, err = read(b.checkpoint().SnapshotID, "result")
 	require.Equal(t, http.StatusUnprocessableEntity, status(err))
 }
 

@@ -15,9 +15,9 @@ import (
 	"aenv/server/api"
 )
 
-func (b *box) checkpoint(request api.NewCheckpoint) api.Checkpoint {
+func (b *box) checkpoint() api.Checkpoint {
 	b.t.Helper()
-	c, err := b.node.Checkpoint(b.t.Context(), b.SandboxID, request)
+	c, err := b.node.Checkpoint(b.t.Context(), b.SandboxID, api.NewCheckpoint{})
 	require.NoError(b.t, err)
 	return c
 }
@@ -59,7 +59,7 @@ func TestRollbackToAnyCheckpoint(t *testing.T) {
 	b.startCounter()
 	for i, want := range []string{"1", "1 2", "1 2 3"} {
 		require.Equal(t, want, b.run(step))
-		c := b.checkpoint(api.NewCheckpoint{})
+		c := b.checkpoint()
 		require.Equal(t, []any{i + 1, i, api.Local}, []any{c.CheckpointID, c.ParentID, c.Durability})
 	}
 	before := b.info()
@@ -86,7 +86,7 @@ func TestRollbackToAnyCheckpoint(t *testing.T) {
 	await(t, "durable checkpoints", func() bool { return !strings.Contains(fmt.Sprint(b.checkpoints()), api.Local) })
 	b.pause()
 	b.awaitDurable()
-	require.Equal(t, api.Durable, b.checkpoint(api.NewCheckpoint{}).Durability)
+	require.Equal(t, api.Durable, b.checkpoint().Durability)
 	require.NoError(t, n.DeleteCheckpoint(t.Context(), b.SandboxID, 1))
 	require.Zero(t, b.checkpoints()[0].ParentID)
 	b.rollback(2)
@@ -108,7 +108,7 @@ func TestAFailedRollbackLeavesTheSandboxRunning(t *testing.T) {
 	n := siblingNode(t, "")
 	b := n.create(t, "base")
 	b.startCounter()
-	b.checkpoint(api.NewCheckpoint{})
+	b.checkpoint()
 	require.Equal(t, "1", b.run(count))
 	obstacle := n.path("run", "vms", b.SandboxID+".2") // of its next run
 	require.NoError(t, os.WriteFile(obstacle, nil, 0o600))

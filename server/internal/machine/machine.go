@@ -36,9 +36,12 @@ type Machine struct {
 	// cumulative is set while the VMM's record of changed pages cannot be trusted.
 	cumulative bool
 	// told is the Init of a ready machine that is not frozen.
-	told  *guest.Init
-	stop  sync.Once
-	clock *Timing
+	told *guest.Init
+	stop sync.Once
+	// released is made by Stop, and closed once the run's resources are free.
+	released chan struct{}
+	booted   bool // and not restored
+	clock    *Timing
 }
 
 func (m *Machine) attach(vm runtime.VM) {
@@ -147,7 +150,9 @@ func (m *Machine) Stop() {
 			m.guest.Close()
 			m.transport.CloseIdleConnections()
 		}
+		m.released = make(chan struct{})
 		m.host.releasing.Go(func() {
+			defer close(m.released)
 			ctx, cancel := context.WithTimeout(context.Background(), m.host.Timeout)
 			defer cancel()
 			err = errors.Join(err, m.host.release(ctx, m.run))

@@ -2,6 +2,8 @@ package machine
 
 import (
 	"context"
+	"errors"
+	"strings"
 
 	"aenv/blockdev/blockd"
 	"aenv/internal/crash"
@@ -34,6 +36,9 @@ type Network struct {
 	HideLocalhost bool
 }
 
+// bootTries allows for an emulator, in which a kernel with several CPUs panics in a rare boot.
+const bootTries = 3
+
 // Start waits to be admitted, and then restores the source, or boots it if it is
 // only a disk. It returns once the guest has answered and taken l.Init, and leaves
 // nothing behind if it fails.
@@ -42,8 +47,8 @@ func (h *Host) Start(ctx context.Context, l Launch) (*Machine, error) {
 	if err := h.Runtime.CanRestore(id); err != nil {
 		return nil, fault.New(fault.ErrInvalid, "this node cannot start it: %w", err)
 	}
-	m := &Machine{host: h, run: l.Run, model: l.Model, hideLocalhost: l.Network.HideLocalhost, clock: new(Timing)}
-	m.clock.begin()
+	clock := new(Timing)
+	clock.begin()
 	if !l.Admitted {
 		leave, err := h.Gate.Enter(ctx, l.Urgent)
 		if err != nil {
@@ -51,17 +56,24 @@ func (h *Host) Start(ctx context.Context, l Launch) (*Machine, error) {
 		}
 		defer leave()
 	}
-	m.clock.Lap("queue")
+	clock.Lap("queue")
 	ctx, cancel := context.WithTimeout(ctx, h.Timeout)
 	defer cancel()
-	if err := m.start(ctx, l); err != nil {
-		if m.storage != nil && m.storageLost() {
+	for tries := 1; ; tries++ {
+		m := &Machine{host: h, run: l.Run, model: l.Model, hideLocalhost: l.Network.HideLocalhost, clock: clock}
+		err := m.start(ctx, l)
+		if err == nil {
+			return m, nil
+		} else if m.storage != nil && m.storageLost() {
 			err = errBlockServer
 		}
-		m.Stop()
-		return nil, err
+		again := tries < bootTries && m.booted && errors.Is(err, runtime.ErrGuestExit) && strings.Contains(strings.Join(h.Console(l.Run), ""), PanicMark)
+		if m.Stop(); !again {
+			return nil, err
+		}
+		h.Log.Warn("a kernel panicked as it booted, and is booted again", "run", l.Run, "error", err)
+		<-m.released
 	}
-	return m, nil
 }
 
 func (m *Machine) start(ctx context.Context, l Launch) error {
@@ -86,8 +98,8 @@ func (m *Machine) start(ctx context.Context, l Launch) error {
 		Loading: func() { m.clock.Lap("prepare") },
 	}
 	var vm runtime.VM
-	switch {
-	case files.State == "":
+	switch m.booted = files.State == ""; {
+	case m.booted:
 		vm, err = h.Runtime.Boot(ctx, spec, runtime.Kernel{Image: h.Kernel.Image, Initrd: h.Kernel.Initrd})
 	case spare != nil:
 		vm, err = spare.Restore(ctx, spec, files.State)

@@ -141,7 +141,7 @@ func (m *Manager) nameCheckpoint(ctx context.Context, s *sandbox, c Checkpoint, 
 	defer s.naming.Unlock()
 	now := s.now.Load()
 	if _, gone := now.checkpoint(c.ID); gone != nil && recorded {
-		return nil //nolint:nilerr // It has been deleted.
+		return nil
 	}
 	_, err := m.opts.Repo.SetName(ctx, repo.Ref{Name: CheckpointName(now.ID, c.ID), Manifest: c.Manifest})
 	return err

@@ -63,7 +63,11 @@ function figures({ sandboxes: n, endings, storage: s, repository: r }) {
   const ours = endings.filter((e) => e.infrastructure).reduce((sum, e) => sum + e.count, 0);
   return [
     card("Sandboxes", `${n.running} running`, `${n.idle} idle, ${n.paused} paused, ${n.starting} starting`),
-    card("Lost to infrastructure", `${ours}`, endings.map((e) => `${e.count} ${e.reason}`).join(", ") || "None has ended"),
+    card(
+      "Lost to infrastructure",
+      `${ours}`,
+      endings.map((e) => `${e.count} ${e.reason}`).join(", ") || "None has ended",
+    ),
     s
       ? card(
           "Cache hit rate",
@@ -96,7 +100,13 @@ function histogram({ operation, count, seconds, failures, buckets }) {
     return [element("span", "", row.label), bar, element("span", "", `${row.count}`)];
   });
   const note = `${count} done${count ? `, mean ${duration(seconds / count)}` : ""}; ${failures} failed`;
-  return element("article", "", element("h3", "", operation), element("p", "note", note), element("div", "bars", ...cells));
+  return element(
+    "article",
+    "",
+    element("h3", "", operation),
+    element("p", "note", note),
+    element("div", "bars", ...cells),
+  );
 }
 
 function showSandboxes() {
@@ -173,11 +183,17 @@ async function refresh() {
   const mine = ++turn;
   let failure = "";
   try {
-    const [overview, tree, list] = await Promise.all([get("overview"), get(`lineage?sandboxID=${family}`), listSandboxes()]);
+    const [overview, tree, list] = await Promise.all([
+      get("overview"),
+      get(`lineage?sandboxID=${family}`),
+      listSandboxes(),
+    ]);
     if (mine !== turn) return;
     const { latencies } = /** @type {Overview} */ (overview.body);
     show("#figures", overview.body, () => figures(overview.body));
-    show("#latencies", latencies, () => (latencies.length ? latencies.map(histogram) : [element("p", "note", "Nothing yet.")]));
+    show("#latencies", latencies, () =>
+      latencies.length ? latencies.map(histogram) : [element("p", "note", "Nothing yet.")],
+    );
     show("#lineage", tree.body, () => lineage(tree.body));
     sandboxes = list;
     showSandboxes();
