@@ -1,6 +1,6 @@
 # Every target sets up what it needs on Debian 12 or 13 and Ubuntu 22.04 or 24.04.
 
-.PHONY: help chaos build run demo test test-kvm test-compat bench bench-density bench-idle bench-kvm bench-storage bench-cold bench-disk lint cross
+.PHONY: help chaos build install dist run cluster demo test test-kvm test-compat test-ship bench bench-cluster bench-density bench-idle bench-kvm bench-storage bench-cold bench-disk lint cross
 .NOTPARALLEL:
 
 # In a pattern, $ is an anchor and no variable.
@@ -15,8 +15,17 @@ help: ## list the targets and their settings
 build: ## build all programs into bin/
 	@deploy/make/build.sh
 
+install: ## install the programs and the systemd units under PREFIX (root or sudo)
+	@deploy/make/install.sh
+
+dist: ## build tarballs and a .deb for amd64 and arm64, and the CLIs for macOS, into dist/
+	@deploy/make/dist.sh
+
 run: ## run a node in the foreground and print its E2B_* variables (root or sudo)
 	@deploy/make/run.sh
+
+cluster: ## run a gateway, a scheduler, two nodes and an S3 server in the foreground (root or sudo)
+	@deploy/make/cluster.sh
 
 demo: ## time the E2B SDK on a temporary node (root or sudo), or on the one in E2B_*
 	@deploy/make/demo.sh
@@ -29,6 +38,9 @@ test-kvm: ## run the guest tests on Firecracker: on KVM, or else in the emulated
 
 test-compat: ## run Harbor and the code-interpreter SDK against a node (root or sudo)
 	@deploy/make/test-compat.sh
+
+test-ship: ## install and run the packages, the image, the Compose stack and the manifests (root or sudo)
+	@deploy/make/test-ship.sh
 
 chaos: ## kill and starve a node at every step, race it, and look for leaks (root or sudo)
 	@deploy/make/chaos.sh
@@ -44,6 +56,9 @@ bench-idle: ## weigh rollouts that wait for a model, without and with an idle po
 
 bench-kvm: ## `make bench` on Firecracker: on KVM, or else in the emulated lab
 	@deploy/make/bench.sh firecracker $(ARGS)
+
+bench-cluster: ## measure the scheduler, a gateway and etcd under 1,000 simulated nodes
+	@deploy/make/bench-cluster.sh $(ARGS)
 
 bench-cold: ## measure a start from S3 with an empty cache beside a warm one (root or sudo)
 	@deploy/make/bench-cold.sh $(ARGS)
@@ -65,8 +80,10 @@ cross: ## check that all compiles for arm64, and the two CLIs for macOS
 ## AENV_KERNEL=PATH       your own guest kernel: an unpacked package, a vmlinux or a bzImage
 ## AENV_BASE=SOURCE       your own base image: tar:FILE, oci:DIR or a raw image
 ## AENV_FIRECRACKER=FILE  your own Firecracker
-## PKG=./repo/... RUN=RE  narrow test and test-kvm
+## P2P=1                  build with P2P, which needs Rust; test and dist always do
+## PREFIX=DIR DESTDIR=DIR where install puts things (/usr/local)
+## PKG=./repo/... RUN=RE  narrow test and test-kvm; RUN also test-ship
 ## SEED=N ROUNDS=N        repeat or lengthen chaos; CYCLES=N sets its creates and deletes
-## SHORT=1                leave out the ten slowest end-to-end tests, as CI does
+## SHORT=1                leave out the slowest end-to-end tests, as CI does
 ## ARGS=FLAGS             pass flags to aenv-bench
 ## LAB=1                  use the lab even where KVM works

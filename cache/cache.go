@@ -40,6 +40,8 @@ type Config struct {
 	Bytes int64
 	// MemoryBytes bounds the plain chunks held in memory. Zero means 256 MiB.
 	MemoryBytes int64
+	// Peers, if set, are asked before the repository.
+	Peers Peers
 }
 
 // Stats counts chunks since Open, and gives the present sizes.
@@ -47,6 +49,7 @@ type Stats struct {
 	MemoryHits, DiskHits int64
 	Misses               int64 // fetched for a read; a shared fetch counts once
 	Prefetched           int64 // fetched by Prefetch
+	FromPeers            int64 // of those two
 	Damaged              int64 // failed verification on disk, and were dropped
 	FailedFills          int64 // not written: no room, a disk error, a full queue or wrong bytes
 	Evicted              int64
@@ -59,13 +62,14 @@ type Stats struct {
 }
 
 type counters struct {
-	diskHits, misses, prefetched, damaged, failedFills, evicted, rebuilds atomic.Int64
+	diskHits, misses, prefetched, fromPeers, damaged, failedFills, evicted, rebuilds atomic.Int64
 }
 
 // Cache is a repo.ChunkSource in front of a repository. Its methods may run
 // concurrently.
 type Cache struct {
 	repo   *repo.Repo
+	peers  Peers // may be nil
 	memory *memory
 	filler *filler
 	counts counters
@@ -100,6 +104,7 @@ func Open(cfg Config, r *repo.Repo) (*Cache, error) {
 	}
 	c := &Cache{
 		repo:    r,
+		peers:   cfg.Peers,
 		memory:  newMemory(cmp.Or(cfg.MemoryBytes, defaultMemoryBytes)),
 		flights: map[flightKey]*flight{},
 		changed: make(chan struct{}),
@@ -154,7 +159,7 @@ func (c *Cache) readDisk(ctx context.Context, chunks []repo.Chunk, wanted []int,
 				return err
 			}
 			i := wanted[n]
-			if plain[i] = c.filler.read(chunks[i]); plain[i] != nil {
+			if _, plain[i] = c.filler.read(chunks[i]); plain[i] != nil {
 				c.counts.diskHits.Add(1)
 				c.remember(chunks[i].Digest, plain[i])
 			} else if noFetch {
@@ -200,6 +205,7 @@ func (c *Cache) Stats() Stats {
 		DiskHits:    c.counts.diskHits.Load(),
 		Misses:      c.counts.misses.Load(),
 		Prefetched:  c.counts.prefetched.Load(),
+		FromPeers:   c.counts.fromPeers.Load(),
 		Damaged:     c.counts.damaged.Load(),
 		FailedFills: c.counts.failedFills.Load(),
 		Evicted:     c.counts.evicted.Load(),

@@ -114,15 +114,14 @@ func (d *disk) find(digest repo.Digest) (*segment, record) {
 	return s, record{digest, l}
 }
 
-// read returns a chunk's verified bytes, or nil.
-func (d *disk) read(c repo.Chunk) []byte {
+// read returns a chunk's verified forms, or nil.
+func (d *disk) read(c repo.Chunk) (stored, plain []byte) {
 	s, r := d.find(c.Digest)
 	if s == nil || r.size != c.Size {
-		return nil
+		return nil, nil
 	}
 	s.used.set(r.slot)
-	_, plain := d.readRecord(s, r)
-	return plain
+	return d.readRecord(s, r)
 }
 
 // readRecord drops and counts a chunk that cannot be read back.

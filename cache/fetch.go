@@ -22,12 +22,14 @@ func keyOf(c repo.Chunk) flightKey { return flightKey{c.Digest, c.Size} }
 type flight struct {
 	chunk repo.Chunk
 	batch *batch
-	done  chan struct{}
+	// remote says that a peer is asked first.
+	remote bool
+	done   chan struct{}
 	// One of these is set, unless the batch failed.
 	plain, unverified []byte
 }
 
-// batch is one call of FetchChunks.
+// batch is the chunks that are fetched together.
 type batch struct {
 	flights []*flight
 	lazy    bool // its chunks are decoded only when they are read
@@ -49,7 +51,7 @@ func (b *batch) ended() bool {
 // fetch fills plain at the missing positions.
 func (c *Cache) fetch(ctx context.Context, chunks []repo.Chunk, missing []int, plain [][]byte) error {
 	for share := true; len(missing) > 0; share = false {
-		flights, own, err := c.launch(chunks, missing, plain, share)
+		flights, own, err := c.launch(chunks, missing, plain, share, ctx.Value(forPeerKey{}) != nil)
 		if err != nil {
 			return err
 		}
@@ -86,7 +88,7 @@ func (c *Cache) fetch(ctx context.Context, chunks []repo.Chunk, missing []int, p
 
 // launch returns a flight for each missing position that has not arrived since,
 // and the batch that it started for those that nobody else is fetching.
-func (c *Cache) launch(chunks []repo.Chunk, missing []int, plain [][]byte, share bool) ([]*flight, *batch, error) {
+func (c *Cache) launch(chunks []repo.Chunk, missing []int, plain [][]byte, share, forPeer bool) ([]*flight, *batch, error) {
 	flights, own := make([]*flight, len(chunks)), newBatch()
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -94,12 +96,12 @@ func (c *Cache) launch(chunks []repo.Chunk, missing []int, plain [][]byte, share
 		return nil, nil, errClosed
 	}
 	for _, i := range missing {
-		if f := c.flights[keyOf(chunks[i])]; f != nil && (share || f.batch == own) {
+		if f := c.flights[keyOf(chunks[i])]; f != nil && (share && (!forPeer || !f.remote) || f.batch == own) {
 			flights[i] = f
 		} else if e := c.memory.get(&chunks[i]); e != nil {
 			plain[i] = e.plain[0]
 		} else {
-			flights[i] = c.board(own, chunks[i])
+			flights[i] = c.board(own, chunks[i], forPeer)
 		}
 	}
 	if len(own.flights) > 0 {
@@ -111,8 +113,13 @@ func (c *Cache) launch(chunks []repo.Chunk, missing []int, plain [][]byte, share
 }
 
 // board adds a chunk to a batch that has not started. It needs c.mu.
-func (c *Cache) board(b *batch, chunk repo.Chunk) *flight {
+func (c *Cache) board(b *batch, chunk repo.Chunk, forPeer bool) *flight {
 	f := &flight{chunk: chunk, batch: b, done: make(chan struct{})}
+	if n := len(b.flights); n > 0 && b.flights[n-1].chunk.Pack == chunk.Pack {
+		f.remote = b.flights[n-1].remote
+	} else {
+		f.remote = c.peers != nil && !forPeer && c.peers.Remote(chunk.Pack)
+	}
 	c.flights[keyOf(chunk)], b.flights = f, append(b.flights, f)
 	return f
 }
@@ -121,16 +128,7 @@ func (c *Cache) board(b *batch, chunk repo.Chunk) *flight {
 func (c *Cache) run(b *batch, count *int) {
 	ctx, cancel := context.WithTimeout(c.ctx, fetchTimeout)
 	defer cancel()
-	chunks := make([]repo.Chunk, len(b.flights))
-	for i, f := range b.flights {
-		chunks[i] = f.chunk
-	}
-	var err error
-	if b.lazy {
-		err = c.repo.FetchUnverified(ctx, chunks, func(i int, stored []byte) { c.stock(b.flights[i], stored) })
-	} else {
-		err = c.repo.FetchChunks(ctx, chunks, func(i int, stored, plain []byte) { c.keep(b.flights[i], stored, plain) })
-	}
+	err := c.fetchShared(ctx, b)
 	if c.ctx.Err() != nil {
 		err = errClosed
 	}
@@ -144,6 +142,22 @@ func (c *Cache) run(b *batch, count *int) {
 	defer c.mu.Unlock()
 	c.leave(count)
 	close(b.done)
+}
+
+// fetchStored lands flights from the repository.
+func (c *Cache) fetchStored(ctx context.Context, flights []*flight, lazy bool) error {
+	if lazy {
+		return c.repo.FetchUnverified(ctx, chunksOf(flights), func(i int, stored []byte) { c.stock(flights[i], stored) })
+	}
+	return c.repo.FetchChunks(ctx, chunksOf(flights), func(i int, stored, plain []byte) { c.keep(flights[i], stored, plain) })
+}
+
+func chunksOf(flights []*flight) []repo.Chunk {
+	chunks := make([]repo.Chunk, len(flights))
+	for i, f := range flights {
+		chunks[i] = f.chunk
+	}
+	return chunks
 }
 
 // keep lands a verified chunk in both tiers.

@@ -80,20 +80,32 @@ func (f *filler) open() error {
 	return err
 }
 
-// read returns a chunk's verified bytes from the queue or the disk, or nil.
-func (f *filler) read(c repo.Chunk) []byte {
+// read returns a chunk's verified forms from the queue or the disk, or nil.
+func (f *filler) read(c repo.Chunk) (stored, plain []byte) {
 	f.mu.Lock()
 	p, ok := f.pending[c.Digest]
 	f.mu.Unlock()
 	if ok {
 		if plain := decode(c, p.stored); plain != nil {
-			return plain
+			return p.stored, plain
 		}
 	}
 	if d := f.disk.Load(); d != nil {
 		return d.read(c)
 	}
-	return nil
+	return nil, nil
+}
+
+// queuedForm is read for the stored form of a chunk that has just been fetched.
+func (f *filler) queuedForm(c repo.Chunk) []byte {
+	f.mu.Lock()
+	p := f.pending[c.Digest]
+	f.mu.Unlock()
+	if p.verified {
+		return p.stored
+	}
+	stored, _ := f.read(c)
+	return stored
 }
 
 // has reports whether a chunk is in the queue or on disk, without reading it.

@@ -18,7 +18,7 @@ func (c *Cache) Find(digest repo.Digest, size int) []byte {
 	if e := c.memory.get(&chunk); e != nil {
 		return e.plain[0]
 	}
-	data := c.filler.read(chunk)
+	_, data := c.filler.read(chunk)
 	if data != nil {
 		c.counts.diskHits.Add(1)
 		c.remember(digest, data)

@@ -121,7 +121,7 @@ func (c *Cache) launchAhead(chunks []repo.Chunk, lazy bool) *batch {
 	}
 	for _, chunk := range chunks {
 		if c.flights[keyOf(chunk)] == nil && !c.memory.has(&chunk.Digest) {
-			c.board(b, chunk)
+			c.board(b, chunk, false)
 		}
 	}
 	if len(b.flights) == 0 {

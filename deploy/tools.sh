@@ -27,6 +27,8 @@ fetch_go() {
 # need_go puts a Go that satisfies go.mod on PATH.
 need_go() {
   local want
+  [[ -z ${HAS_GO:-} ]] || return 0
+  HAS_GO=1
   want=$(awk '$1 == "go" { v = "go" $2 } $1 == "toolchain" { v = $2 } END { print v }' "$ROOT/go.mod")
   if ! not_older "$(installed_go)" "$want"; then
     ensure "$TOOLS/go" "$want" fetch_go "$want"
@@ -34,12 +36,48 @@ need_go() {
     unset GOROOT
   fi
   # With the same flags everywhere, builds, linters and tests share what is compiled.
-  export CGO_ENABLED=0 GOFLAGS='-mod=readonly -buildvcs=false -trimpath'
+  export CGO_ENABLED=0 GOFLAGS='-mod=readonly -buildvcs=false -trimpath -tags=netgo,osusergo'
+}
+
+# need_rust puts on PATH a Rust that builds the iroh crate, with its linters.
+need_rust() {
+  local version=1.95.0
+  need_packages ca-certificates gcc libc6-dev
+  ! not_older "$(rustc -V 2>/dev/null)" "rustc 1.91" || return 0
+  if command -v micromamba >/dev/null; then
+    need_conda rust "rust=$version"
+  else
+    need_packages curl
+    ensure "$TOOLS/rust" "rust=$version" "$ROOT/deploy/rust.sh" "$version"
+  fi
+  PATH=$TOOLS/rust/bin:$PATH
+}
+
+CRATE=$ROOT/p2p/internal/iroh
+export CARGO_TARGET_DIR=$TOOLS/cargo
+
+# build_iroh PROFILE RECIPE DIR
+build_iroh() {
+  need_rust
+  say "building iroh, which takes some minutes the first time"
+  RUSTFLAGS="--remap-path-prefix=${CARGO_HOME:-$HOME/.cargo}=cargo" cargo build -q --locked --manifest-path "$CRATE/Cargo.toml" --profile "$1"
+  install -Dt "$3/$2" "$CARGO_TARGET_DIR/$1/libaenv_iroh.a"
+}
+
+# need_iroh quick|release gives P2P to what Go builds from here on. The library's
+# path changes with its source, since Go does not look inside it.
+need_iroh() {
+  local recipe
+  need_go
+  need_packages gcc libc6-dev
+  recipe=$(cat "$CRATE"/{Cargo.*,src/*} | digest)
+  ensure "$TOOLS/iroh-$1" "$recipe" build_iroh "$1" "$recipe"
+  export CGO_ENABLED=1 CGO_LDFLAGS=-L$TOOLS/iroh-$1/$recipe GOFLAGS=$GOFLAGS,iroh
 }
 
 install_go_tool() {
   say "building $1"
-  (cd / && GOBIN=${2%/*} go install "$1")
+  (cd / && CGO_ENABLED=0 GOBIN=${2%/*} go install "$1")
   local path=${1%@*}
   mv "${2%/*}/${path##*/}" "$2"
 }

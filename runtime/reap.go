@@ -7,3 +7,6 @@ import "aenv/runtime/internal/vmm"
 func Reap(dir string) error {
 	return vmm.Reap(dir)
 }
+
+// Continue lets the VMM in dir go on, if there is one that a SIGSTOP has stopped.
+func Continue(dir string) { vmm.Continue(dir) }

@@ -108,7 +108,7 @@ func (h home) openGate() (*admission.Gate, error) {
 func (n *node) makePools(c PoolConfig) {
 	n.host.Spares = n.host.NewSpares(c.VMMs)
 	for name, size := range c.Sandboxes {
-		n.ready = append(n.ready, sandbox.NewReadyPool(n.host, n.templates.Templates, name, size))
+		n.ready = append(n.ready, sandbox.NewReadyPool(n.host, n.templates.Templates, n.membership(), name, size))
 	}
 }
 

@@ -46,6 +46,9 @@ type Config struct {
 	Build     BuildConfig      `toml:"build"`
 	Admission AdmissionConfig  `toml:"admission"`
 	Pool      PoolConfig       `toml:"pool"`
+	Cluster   ClusterConfig    `toml:"cluster"`
+	Gateway   GatewayConfig    `toml:"gateway"`
+	Scheduler SchedulerConfig  `toml:"scheduler"`
 }
 
 // SandboxConfig holds the defaults and deadlines of sandboxes.
@@ -130,6 +133,8 @@ func DefaultConfig() Config {
 		GC:        GCConfig{Interval: Duration{6 * time.Hour}, Grace: Duration{repo.DefaultGrace}},
 		Build:     defaultBuildConfig(),
 		Admission: defaultAdmissionConfig(), Pool: defaultPoolConfig(),
+		Cluster: ClusterConfig{Listen: ":9000", Lease: Duration{30 * time.Second}}, Scheduler: SchedulerConfig{Listen: ":9090"},
+		Gateway: GatewayConfig{Listen: ":8080", LostAfter: Duration{5 * time.Minute}, Spread: 32},
 	}
 }
 
@@ -149,9 +154,15 @@ func LoadConfig(path string, getenv func(string) string) (Config, error) {
 	for name, field := range map[string]*string{
 		"AENV_HOME": &c.Home, "AENV_LISTEN": &c.Listen, "AENV_API_KEY": &c.APIKey, "AENV_REPO": &c.Repo,
 		"AENV_SANDBOX_LISTEN": &c.SandboxListen, "AENV_DOMAIN": &c.Domain, "AENV_RUNTIME": &c.Runtime, "AENV_FIRECRACKER": &c.Firecracker,
-		"AENV_LOG_FORMAT": &c.LogFormat,
+		"AENV_LOG_FORMAT": &c.LogFormat, "AENV_CLUSTER_TOKEN": &c.Cluster.Token, "AENV_CLUSTER_LISTEN": &c.Cluster.Listen, "AENV_CLUSTER_ADVERTISE": &c.Cluster.Advertise,
+		"AENV_GATEWAY_LISTEN": &c.Gateway.Listen, "AENV_SCHEDULER_LISTEN": &c.Scheduler.Listen, "AENV_SCHEDULER_ADVERTISE": &c.Scheduler.Advertise,
 	} {
 		*field = cmp.Or(getenv(name), *field)
+	}
+	for name, field := range map[string]*[]string{"AENV_SCHEDULERS": &c.Cluster.Schedulers, "AENV_ETCD": &c.Cluster.Etcd} {
+		if list := splitList(getenv(name)); len(list) > 0 {
+			*field = list
+		}
 	}
 	return c, c.check()
 }
@@ -200,5 +211,5 @@ func (c *Config) check() error {
 	if err := c.Network.Check(); err != nil {
 		return fmt.Errorf("network: %w", err)
 	}
-	return cmp.Or(c.Build.check(), c.Admission.check(), c.Pool.check())
+	return cmp.Or(c.Build.check(), c.Admission.check(), c.Pool.check(), c.checkCluster())
 }

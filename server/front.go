@@ -46,8 +46,10 @@ type front struct {
 	failed       chan error
 }
 
+func newFront(log *slog.Logger) *front { return &front{log: log, failed: make(chan error, 3)} }
+
 func listen(c Config, log *slog.Logger) (f *front, err error) {
-	f = &front{log: log, failed: make(chan error, 2)}
+	f = newFront(log)
 	if c.TLS.Cert != "" {
 		if f.certificate, err = loadCertificate(c.TLS, log); err != nil {
 			return nil, err
@@ -99,8 +101,8 @@ func (f *front) url(l net.Listener, domain string) string {
 	return scheme + net.JoinHostPort(host, strconv.Itoa(address.Port))
 }
 
-// serve sets no deadline on bodies, since streams last as long as their commands.
-func (f *front) serve(l net.Listener, handler http.Handler) {
+// newServer sets no deadline on bodies, since streams last as long as their commands.
+func (f *front) newServer(handler http.Handler) *http.Server {
 	web := &http.Server{
 		Handler:           handler,
 		ReadHeaderTimeout: time.Minute,
@@ -109,10 +111,31 @@ func (f *front) serve(l net.Listener, handler http.Handler) {
 		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: maxStreams, MaxReceiveBufferPerStream: streamBuffer, MaxReceiveBufferPerConnection: connectionBuffer},
 	}
 	f.servers = append(f.servers, web)
+	return web
+}
+
+// serveAsIs adds no TLS of its own.
+func (f *front) serveAsIs(l net.Listener, handler http.Handler) {
+	web := f.newServer(handler)
+	go func() { f.failed <- web.Serve(l) }()
+}
+
+// wait returns when ctx ends or a port fails.
+func (f *front) wait(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+		return nil
+	case err := <-f.failed:
+		return err
+	}
+}
+
+func (f *front) serve(l net.Listener, handler http.Handler) {
 	if f.certificate == nil {
-		go func() { f.failed <- web.Serve(l) }()
+		f.serveAsIs(l, handler)
 		return
 	}
+	web := f.newServer(handler)
 	web.TLSConfig = &tls.Config{GetCertificate: f.certificate.get, MinVersion: tls.VersionTLS12}
 	go func() { f.failed <- web.ServeTLS(l, "", "") }()
 }
@@ -129,6 +152,8 @@ func (f *front) close() {
 		})
 	}
 	stopping.Wait()
-	f.api.Close()
-	f.sandbox.Close()
+	if f.api != nil {
+		f.api.Close()
+		f.sandbox.Close()
+	}
 }

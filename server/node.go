@@ -6,6 +6,8 @@ import (
 	"os"
 
 	"aenv/blockdev/blockd"
+	"aenv/internal/cluster"
+	"aenv/p2p"
 	"aenv/repo"
 	"aenv/runtime"
 	"aenv/runtime/detect"
@@ -26,10 +28,14 @@ type node struct {
 	meter     *observe.Meter
 	// stopReviving ends the replacing of block servers that die.
 	stopReviving func()
+	member       *member // nil unless it belongs to a cluster
 	ready        []*pool.Pool[*sandbox.Ready]
 }
 
-func openNode(ctx context.Context, h home, options Options) (*node, error) {
+func openNode(ctx context.Context, h home, id string, options Options) (*node, error) {
+	if h.Cluster.P2P && !p2p.Available {
+		return nil, p2p.ErrUnavailable
+	}
 	r, err := h.openRepo(ctx)
 	if err != nil {
 		return nil, err
@@ -46,7 +52,10 @@ func openNode(ctx context.Context, h home, options Options) (*node, error) {
 	n := &node{repo: r, host: host, survey: observe.NewSurvey()}
 	n.meter = observe.NewMeter(n.survey, options.Log)
 	n.stopReviving = host.Blocks.Revive(options.BlockServer, h.blockConfig(), options.Log)
-	if n.templates, err = openTemplates(ctx, h, r, host); err == nil {
+	if n.member, err = join(ctx, h, id, host); err == nil {
+		n.templates, err = openTemplates(ctx, h, r, host)
+	}
+	if err == nil {
 		n.makePools(h.Pool)
 		if n.sandboxes, err = sandbox.Open(ctx, n.sandboxOptions(h)); err != nil {
 			n.templates.close()
@@ -54,6 +63,7 @@ func openNode(ctx context.Context, h home, options Options) (*node, error) {
 	}
 	if err != nil {
 		// Sandboxes may be running, so the block server stays.
+		n.leave()
 		n.stopReviving()
 		host.Networks.Close()
 		host.Blocks.Close()
@@ -63,8 +73,23 @@ func openNode(ctx context.Context, h home, options Options) (*node, error) {
 	return n, nil
 }
 
+func (n *node) leave() {
+	if n.member != nil {
+		n.member.close()
+	}
+}
+
+// membership is nil for a node that is alone.
+func (n *node) membership() *cluster.Membership {
+	if n.member == nil {
+		return nil
+	}
+	return n.member.Membership
+}
+
 func (n *node) sandboxOptions(h home) sandbox.Options {
 	return sandbox.Options{
+		Cluster: n.membership(), CheckpointInterval: h.Cluster.CheckpointInterval.Duration,
 		Host: n.host, Templates: n.templates.Templates, Repo: n.repo, Dir: h.path("sandboxes"), Log: n.host.Log, Ready: n.ready,
 		AutoPause: h.Sandbox.AutoPause, AutoPauseRetention: h.Sandbox.AutoPauseRetention.Duration,
 		Meter: n.meter, IdlePause: h.Sandbox.IdlePause.Duration, SnapshotRetention: h.Sandbox.SnapshotRetention.Duration,
@@ -110,10 +135,14 @@ func openHost(ctx context.Context, h home, options Options) (*machine.Host, erro
 }
 
 func (h home) blockConfig() blockd.Config {
+	var peering p2p.Config
+	if h.Cluster.P2P {
+		peering = p2p.Config{Listen: h.Cluster.Listen, Relay: h.Cluster.P2PRelay}
+	}
 	return blockd.Config{
 		Repo: h.Repo, RunDir: h.path("run", "blocks"), StagingDir: h.path("staging"), CacheDir: h.path("cache"),
 		CacheBytes: int64(h.Storage.CacheSize), StagingBytes: int64(h.Storage.StagingSize), ReadDeadline: h.Storage.ReadDeadline.Duration,
-		DiskQuota: int64(h.Storage.DiskQuota), Disks: h.Storage.Disks, Registry: h.Registry,
+		DiskQuota: int64(h.Storage.DiskQuota), Disks: h.Storage.Disks, Registry: h.Registry, P2P: peering,
 	}
 }
 
@@ -121,6 +150,7 @@ func (h home) blockConfig() blockd.Config {
 func (n *node) close(runOn bool) error {
 	n.templates.close()
 	running := n.sandboxes.Close(!runOn)
+	n.leave()
 	n.host.Wait()
 	n.stopReviving()
 	if err := n.host.Networks.Close(); err != nil {

@@ -1,5 +1,5 @@
 // Package server runs a node: the E2B-compatible API, the proxy to guests, and
-// the life of the sandboxes behind them.
+// the life of the sandboxes behind them. It also runs a cluster's gateway and scheduler.
 package server
 
 import (
@@ -64,7 +64,7 @@ func Run(ctx context.Context, c Config, options Options) (err error) {
 		return err
 	}
 	defer front.close()
-	n, err := openNode(ctx, h, options)
+	n, err := openNode(ctx, h, id, options)
 	if err != nil {
 		return err
 	}
@@ -93,20 +93,26 @@ func Run(ctx context.Context, c Config, options Options) (err error) {
 		Sandboxes: n.sandboxes, TemplateService: n.templates.TemplateService, Replies: replies, Node: n.describer(h, id),
 		Inspector: rest.NewInspector(n.repo, remote.Open), Meter: n.meter, APIKey: key, Domain: endpoint.Domain, Log: options.Log,
 	}
+	if n.member != nil {
+		service.Cluster = n.member.service(n.sandboxes)
+		front.serveAsIs(n.member.listener, n.member.handler(service))
+		n.member.sandboxes.Store(n.sandboxes)
+		n.member.Changed()
+	}
+	if c.Cluster.P2P {
+		chores.Go(func() { n.member.keepPeers(background) })
+	}
 	guests := &proxy.Proxy{Sandboxes: n.sandboxes, Domain: endpoint.Domain, APIKey: key}
 	front.serve(front.api, guests.Before(service.Handler()))
 	front.serve(front.sandbox, guests.Alone())
 	options.Log.Info("serving", "page", endpoint.APIURL+page.Path)
 	options.Ready(endpoint)
-	select {
-	case <-ctx.Done():
-		if restarting() {
-			options.Log.Info("stopping: running sandboxes run on, and the next start adopts them")
-		} else {
-			options.Log.Info("stopping: running sandboxes are paused, and resume at the next start")
-		}
-		return nil
-	case err := <-front.failed:
+	if err := front.wait(ctx); err != nil {
 		return err
+	} else if restarting() {
+		options.Log.Info("stopping: running sandboxes run on, and the next start adopts them")
+	} else {
+		options.Log.Info("stopping: running sandboxes are paused, and resume at the next start")
 	}
+	return nil
 }

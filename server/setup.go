@@ -55,7 +55,9 @@ func Setup(ctx context.Context, c Config, options SetupOptions, log *slog.Logger
 	}
 	r, err := location.Open(ctx, h.Repo)
 	if errors.Is(err, repo.ErrNotFound) {
-		r, err = location.Init(ctx, h.Repo)
+		if r, err = location.Init(ctx, h.Repo); errors.Is(err, repo.ErrConflict) { // another node was quicker
+			r, err = location.Open(ctx, h.Repo)
+		}
 	}
 	if err != nil || options.Base == "" {
 		return err
@@ -64,12 +66,12 @@ func Setup(ctx context.Context, c Config, options SetupOptions, log *slog.Logger
 }
 
 // importBase imports the source if it has changed or "base" is missing, so that
-// a "base" that the operator has moved stays.
+// a "base" that the operator has moved stays. In a cluster only the node that first set it does so.
 func (h home) importBase(ctx context.Context, r *repo.Repo, source string, log *slog.Logger) error {
 	stampFile, stamp := h.path("base.stamp"), fmt.Sprintln(r.ID(), source, lastChange(source))
 	done, _ := os.ReadFile(stampFile) // without it the import is done again
 	_, err := r.Resolve(ctx, template.Base)
-	if err == nil && string(done) == stamp || err != nil && !errors.Is(err, repo.ErrNotFound) {
+	if err == nil && (string(done) == stamp || done == nil && len(h.Cluster.Schedulers) > 0) || err != nil && !errors.Is(err, repo.ErrNotFound) {
 		return err
 	}
 	log.Info("importing the base template", "source", source)

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"aenv/blockdev/registry"
+	"aenv/p2p"
 	"aenv/repo"
 	"aenv/repo/staging"
 )
@@ -50,6 +51,8 @@ type Config struct {
 	ReadDeadline time.Duration
 	// Registry says how remote layers are reached.
 	Registry registry.Options
+	// P2P is on if it has an address.
+	P2P p2p.Config `json:",omitzero"`
 }
 
 // Source is what a run starts from. It is either a manifest or a capture.
@@ -108,12 +111,19 @@ type Status struct {
 	StagingBytes int64    // allocated blocks, without reservations
 	Reads        uint64   // requests from the kernel since the server started
 	Cache        CacheStatus
+	Peering      Peering `json:",omitzero"`
+}
+
+// Peering is what other nodes need to know of a server with P2P on.
+type Peering struct {
+	Key   string
+	Packs []string // that it has lately committed
 }
 
 // CacheStatus counts chunks since the server started, and gives present sizes.
 type CacheStatus struct {
 	MemoryHits, DiskHits, Misses  int64
-	Prefetched                    int64
+	Prefetched, FromPeers         int64
 	Damaged, FailedFills, Evicted int64
 	MemoryBytes, DiskBytes        int64
 	DiskError                     string // why nothing is being cached on disk

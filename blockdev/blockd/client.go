@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"aenv/p2p"
 	"aenv/repo"
 )
 
@@ -198,6 +199,12 @@ func (c *Client) Drop(ctx context.Context, capture string) error {
 // Status lists what the server holds.
 func (c *Client) Status(ctx context.Context) (Status, error) {
 	return call[Status](ctx, c, "status", request{})
+}
+
+// SetPeers replaces the nodes that the server asks and serves. A new server has none.
+func (c *Client) SetPeers(ctx context.Context, peers []p2p.Peer) error {
+	_, err := call[struct{}](ctx, c, "peers", request{Peers: peers})
+	return err
 }
 
 // Shutdown has the server sync staging and unmount, and waits for its exit.

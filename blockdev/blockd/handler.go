@@ -46,6 +46,9 @@ func newHandler(s *server, self settings, exiting <-chan struct{}) http.Handler 
 		"harm": func(_ context.Context, in *request) (any, error) {
 			return s.harm(in.Run)
 		},
+		"peers": func(_ context.Context, in *request) (any, error) {
+			return nil, s.setPeers(in.Peers)
+		},
 		"status": func(context.Context, *request) (any, error) {
 			return s.status()
 		},

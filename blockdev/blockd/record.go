@@ -96,7 +96,7 @@ func (s *server) saveRecording(ctx context.Context, name string) (repo.Digest, e
 	if err != nil {
 		return repo.Digest{}, err
 	}
-	w := s.repo.NewWriter(ctx, repo.WriterOptions{Stored: s.cache.Add})
+	w := s.repo.NewWriter(ctx, repo.WriterOptions{Stored: s.stored})
 	defer w.Close()
 	layer := w.NewLayer()
 	if err := layer.Write(0, data); err != nil {

@@ -13,12 +13,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"aenv/blockdev/internal/fusefs"
 	"aenv/blockdev/internal/lsmt"
 	"aenv/blockdev/overlaybd"
 	"aenv/cache"
+	"aenv/p2p"
 	"aenv/repo"
 	"aenv/repo/location"
 	"aenv/repo/staging"
@@ -29,6 +28,7 @@ var errStopping = errors.New("the block server is stopping")
 type server struct {
 	repo   *repo.Repo
 	cache  *cache.Cache
+	peers  *p2p.Node // nil unless P2P is on
 	reader *repo.Reader
 	area   *staging.Area
 	mount  *fusefs.Mount
@@ -81,21 +81,13 @@ func (s *server) openParts(ctx context.Context, cfg Config) (err error) {
 	if s.repo, err = location.Open(ctx, cfg.Repo); err != nil {
 		return err
 	}
-	if s.cache, err = cache.Open(cache.Config{Dir: cfg.CacheDir, Bytes: cfg.CacheBytes, MemoryBytes: memoryTier()}, s.repo); err != nil {
+	if err := s.openCache(cfg); err != nil {
 		return err
 	}
-	s.closers = append(s.closers, s.cache.Close)
 	remote := overlaybd.NewRemote(cfg.Registry, s.cache)
 	s.closers = append(s.closers, remote.Close)
 	s.reader = s.repo.NewReader(s.cache).WithRemote(remote.Open)
 	return s.openStaging(cfg)
-}
-
-// memoryTier gives the cache a sixteenth of the host's memory, within limits.
-func memoryTier() int64 {
-	var info unix.Sysinfo_t
-	_ = unix.Sysinfo(&info) // a failure leaves the lower limit
-	return min(max(int64(info.Totalram)*int64(info.Unit)/16, 128<<20), 4<<30)
 }
 
 func (s *server) openStaging(cfg Config) error {
@@ -116,7 +108,7 @@ func (s *server) openStaging(cfg Config) error {
 		Bytes:  cfg.StagingBytes,
 		Boot:   strings.TrimSpace(string(boot)),
 		Load:   func(path string) (staging.File, error) { return lsmt.Open(path) },
-		Stored: s.cache.Add,
+		Stored: s.stored,
 		Reads:  s.activity,
 	}, s.repo)
 	if err != nil {
@@ -181,10 +173,13 @@ func (s *server) status() (Status, error) {
 		PID: os.Getpid(), Runs: s.runNames(), Begun: s.area.Begun(), Captures: s.area.Captures(), StagingBytes: bytes,
 		Disks: s.frontend.name(), Reads: s.frontend.reads(),
 		Cache: CacheStatus{
-			MemoryHits: stats.MemoryHits, DiskHits: stats.DiskHits, Misses: stats.Misses, Prefetched: stats.Prefetched,
+			MemoryHits: stats.MemoryHits, DiskHits: stats.DiskHits, Misses: stats.Misses, Prefetched: stats.Prefetched, FromPeers: stats.FromPeers,
 			Damaged: stats.Damaged, FailedFills: stats.FailedFills, Evicted: stats.Evicted,
 			MemoryBytes: stats.MemoryBytes, DiskBytes: stats.DiskBytes,
 		},
+	}
+	if s.peers != nil {
+		status.Peering = Peering{Key: s.peers.Key(), Packs: s.peers.Packs()}
 	}
 	if stats.DiskError != nil {
 		status.Cache.DiskError = stats.DiskError.Error()

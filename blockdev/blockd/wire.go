@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 
 	"aenv/blockdev/internal/lsmt"
+	"aenv/p2p"
 	"aenv/repo"
 )
 
@@ -38,8 +39,9 @@ type request struct {
 	Seal        Seal   `json:",omitzero"`
 	// Extents stands in for Seal.Memory, which is too slow as JSON for a call
 	// that a frozen VM waits on.
-	Extents []byte `json:",omitempty"`
-	IfIdle  bool   `json:",omitempty"`
+	Extents []byte     `json:",omitempty"`
+	IfIdle  bool       `json:",omitempty"`
+	Peers   []p2p.Peer `json:",omitempty"`
 }
 
 // opened is the answer to "open".

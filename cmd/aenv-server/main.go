@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"aenv/blockdev/blockd"
+	"aenv/p2p"
 	"aenv/server"
 )
 
@@ -35,11 +36,8 @@ func main() {
 func rootCommand() *cobra.Command {
 	var configFile string
 	log := slog.New(slog.NewTextHandler(os.Stderr, nil))
-	withConfig := func(run func(context.Context, server.Config) error) func(*cobra.Command, []string) error {
+	unprivileged := func(run func(context.Context, server.Config) error) func(*cobra.Command, []string) error {
 		return func(cmd *cobra.Command, _ []string) error {
-			if os.Geteuid() != 0 {
-				return server.ErrNotRoot
-			}
 			config, err := server.LoadConfig(configFile, os.Getenv)
 			if err != nil {
 				return err
@@ -49,6 +47,12 @@ func rootCommand() *cobra.Command {
 			}
 			return run(cmd.Context(), config)
 		}
+	}
+	withConfig := func(run func(context.Context, server.Config) error) func(*cobra.Command, []string) error {
+		if os.Geteuid() != 0 {
+			return func(*cobra.Command, []string) error { return server.ErrNotRoot }
+		}
+		return unprivileged(run)
 	}
 	root := &cobra.Command{
 		Use:   "aenv-server",
@@ -69,7 +73,9 @@ a TOML file and, over that, from the environment:
   AENV_REPO            the repository (repo in the home)
   AENV_LOG_FORMAT      text or json (text)
   AENV_RUNTIME         auto, firecracker or qemu (auto)
-  AENV_FIRECRACKER     the Firecracker program (from PATH)`,
+  AENV_FIRECRACKER     the Firecracker program (from PATH)
+
+AENV_SCHEDULERS and AENV_CLUSTER_TOKEN join it to a cluster.`,
 		Args: cobra.NoArgs, SilenceUsage: true, SilenceErrors: true,
 		RunE: withConfig(func(ctx context.Context, config server.Config) error {
 			exe, err := os.Executable()
@@ -80,6 +86,9 @@ a TOML file and, over that, from the environment:
 			defer stop()
 			return server.Run(ctx, config, server.Options{BlockServer: []string{exe, blockServerCommand}, Ready: printEndpoint, Log: log})
 		}),
+	}
+	if root.Version, _ = server.Version(); p2p.Available {
+		root.Version += " with P2P"
 	}
 	root.PersistentFlags().StringVar(&configFile, "config", "", "TOML `file` (default: AENV_CONFIG, or config.toml in the home)")
 
@@ -97,6 +106,27 @@ a TOML file and, over that, from the environment:
 	}, &cobra.Command{
 		Use: blockServerCommand, Hidden: true, DisableFlagParsing: true,
 		RunE: func(cmd *cobra.Command, args []string) error { return blockd.Main(cmd.Context(), args) },
+	})
+	root.AddCommand(&cobra.Command{
+		Use: "gateway", Short: "Serve the API and the proxy of a cluster", Args: cobra.NoArgs,
+		Long: `Serve the API and the proxy of a cluster, and print the E2B_* variables for the SDKs.
+
+  AENV_SCHEDULERS      the schedulers' HOST:PORT, with commas
+  AENV_CLUSTER_TOKEN   the secret that all members share
+  AENV_API_KEY         the clients' API key
+  AENV_GATEWAY_LISTEN  its address (:8080)`,
+		RunE: unprivileged(func(ctx context.Context, config server.Config) error {
+			return server.RunGateway(ctx, config, server.Options{Ready: printEndpoint, Log: log})
+		}),
+	}, &cobra.Command{
+		Use: "scheduler", Short: "Place a cluster's sandboxes, and by default run its etcd", Args: cobra.NoArgs,
+		Long: `Place a cluster's sandboxes, and move those of lost nodes.
+
+  AENV_CLUSTER_TOKEN     the secret that all members share
+  AENV_SCHEDULER_LISTEN  its address (:9090); its etcd takes the next two ports
+  AENV_HOME              holds its etcd's data (/var/lib/aenv)
+  AENV_ETCD              the URLs of another etcd, with commas`,
+		RunE: unprivileged(func(ctx context.Context, config server.Config) error { return server.RunScheduler(ctx, config, log) }),
 	})
 	return root
 }

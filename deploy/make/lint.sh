@@ -9,6 +9,8 @@ need_golangci_lint
 need_python
 need_venv interpreter-types "$ROOT/test/compat/types.txt"
 need_typescript
+need_rust
+need_iroh quick
 
 failed=()
 check() {
@@ -37,6 +39,9 @@ check "mypy of the code interpreter" "$PYTHON" -m mypy --strict --cache-dir=/dev
 check tsc "$NODE_MODULES/.bin/tsc" --project "$scratch/ts"
 check "tsc of the page" "$NODE_MODULES/.bin/tsc" --allowJs --checkJs --strict --noEmit --target es2024 --types '' server/internal/page/static/page.js
 check biome env -C "$scratch/ts" "$NODE_MODULES/.bin/biome" check --error-on-warnings
+check rustfmt cargo fmt --check --manifest-path "$CRATE/Cargo.toml"
+check clippy env CARGO_TARGET_DIR="$TOOLS/clippy" cargo clippy -q --locked --manifest-path "$CRATE/Cargo.toml" --profile quick -- -D warnings
+check "go vet without P2P" go vet -tags=netgo,osusergo ./p2p/...
 check "go vet" go vet ./...
 check golangci-lint "$GOLANGCI_LINT" run --allow-parallel-runners ./...
 

@@ -18,11 +18,12 @@ NODE_PACKAGES=(ca-certificates curl e2fsprogs fuse3 iproute2 qemu-system-x86)
 build() {
   local dir others=()
   need_go
+  [[ -z ${P2P:-} || $CGO_ENABLED == 1 ]] || need_iroh release
   for dir in cmd/*; do
     [[ $dir == cmd/aenv-guest ]] || others+=("./$dir")
   done
   go build -o bin/ "${others[@]}"
-  go build -ldflags='-s -w' -o bin/ ./cmd/aenv-guest
+  CGO_ENABLED=0 go build -ldflags='-s -w' -o bin/ ./cmd/aenv-guest
   ((EUID)) || chown -R --reference=. bin
 }
 

@@ -7,6 +7,7 @@
 # The tests boot the distribution's assets, whatever a node here would.
 unset AENV_KERNEL AENV_BASE
 need_packages "${NODE_PACKAGES[@]}" acl attr cpio git lz4 procps xz-utils zstd
+[[ $1 == firecracker ]] || need_iroh quick
 need_node
 need_python
 [[ $1 == firecracker ]] || need_s3
@@ -47,6 +48,6 @@ fi
 unset "${!E2B_@}" "${!AWS_@}" AENV_HOME AENV_LISTEN AENV_API_KEY AENV_REPO AENV_KERNEL AENV_BASE
 
 # gotestsum ends by listing every skipped test with its reason.
-exec "${runner[@]}" env CGO_ENABLED=0 GOFLAGS="$GOFLAGS" GOPROXY=off \
+exec "${runner[@]}" env CGO_ENABLED="$CGO_ENABLED" CGO_LDFLAGS="${CGO_LDFLAGS:-}" GOFLAGS="$GOFLAGS" GOPROXY=off \
   PYTHONDONTWRITEBYTECODE=1 PYTEST_ADDOPTS='-p no:cacheprovider' \
   "$TOOLS/gotestsum" --format "$format" --format-hide-empty-pkg -- "${flags[@]}" "${packages[@]}"

@@ -9,6 +9,7 @@ import (
 
 	"aenv/internal/crash"
 	"aenv/repo"
+	"aenv/repo/store"
 )
 
 // window is how much of a volume is merged at a time.
@@ -38,6 +39,9 @@ func (a *Area) upload(ctx context.Context, uploads []*upload, speed haste) error
 	options, pace := repo.WriterOptions{Stored: a.cfg.Stored}, newPacer(nil)
 	if speed == leisurely {
 		options.Workers, pace = max(1, runtime.GOMAXPROCS(0)/2), newPacer(a.cfg.Reads)
+	}
+	if a.cfg.Stored != nil { // which keeps its own copy
+		ctx = store.Cold(ctx)
 	}
 	w := a.repo.NewWriter(ctx, options)
 	defer w.Close()

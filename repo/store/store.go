@@ -40,6 +40,15 @@ type Store interface {
 	String() string
 }
 
+type coldKey struct{}
+
+// Cold returns a context for writes that will not soon be read back, so that a
+// store need not leave them in the host's memory.
+func Cold(ctx context.Context) context.Context { return context.WithValue(ctx, coldKey{}, true) }
+
+// IsCold reports whether a context comes from Cold.
+func IsCold(ctx context.Context) bool { return ctx.Value(coldKey{}) != nil }
+
 // Object is one entry of a listing.
 type Object struct {
 	Key      string

@@ -126,6 +126,10 @@ type SandboxInfo struct {
 	// Idle says that its idle policy has paused a running sandbox.
 	Idle   bool   `json:"idle,omitempty"`
 	Origin Origin `json:"origin"`
+	// In a cluster, NodeID is where it is, and Epoch how often it has moved.
+	NodeID   string    `json:"nodeID,omitempty"`
+	Epoch    int       `json:"epoch,omitempty"`
+	Recovery *Recovery `json:"recovery,omitempty"`
 	// Durability says where a paused sandbox is kept.
 	Durability string `json:"durability,omitempty"`
 	// PauseMode says what it has kept: "full" or "filesystem".

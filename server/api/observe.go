@@ -51,7 +51,8 @@ type Node struct {
 	// ServiceInstanceID changes at each start, and ClusterID is the repository's.
 	ServiceInstanceID string      `json:"serviceInstanceID"`
 	ClusterID         string      `json:"clusterID"`
-	Status            string      `json:"status"` // "ready"
+	Status            string      `json:"status"`            // "ready" or "draining"
+	Address           string      `json:"address,omitempty"` // in its cluster
 	Version           string      `json:"version"`
 	Commit            string      `json:"commit"`
 	Runtime           string      `json:"runtime"`

@@ -508,6 +508,8 @@ paths:
     get:
       operationId: overview
       summary: Get the figures of the operator's page
+      parameters:
+        - {name: repository, in: query, schema: {type: boolean, default: true}, description: Whether a node measures the repository too.}
       responses:
         "200":
           description: Counts are since the node started.
@@ -533,7 +535,7 @@ paths:
         - {name: clusterID, in: query, schema: {type: string}}
       responses:
         "200":
-          description: This node.
+          description: This node, or at a gateway all that answer.
           content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Node"}}}}
         4XX: {$ref: "#/components/responses/error"}
         5XX: {$ref: "#/components/responses/error"}
@@ -547,6 +549,25 @@ paths:
         "200":
           description: The node.
           content: {application/json: {schema: {$ref: "#/components/schemas/Node"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /nodes/{nodeID}/drain:
+    parameters:
+      - $ref: "#/components/parameters/nodeID"
+    post:
+      operationId: drainNode
+      summary: Keep new sandboxes from a node of a cluster, and move its own to others
+      responses:
+        "200":
+          description: Every sandbox has moved, or has stayed as it was.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Drain"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+    delete:
+      operationId: undrainNode
+      summary: Let a node take sandboxes again
+      responses:
+        "204": {description: It does.}
         4XX: {$ref: "#/components/responses/error"}
         5XX: {$ref: "#/components/responses/error"}
   /v3/templates:
@@ -950,6 +971,9 @@ components:
         state: {type: string, enum: [running, paused]}
         idle: {type: boolean, description: "Its idle policy has paused it until its next use."}
         origin: {$ref: "#/components/schemas/Origin"}
+        nodeID: {type: string, description: "Where in a cluster it is."}
+        epoch: {type: integer, description: "How often it has moved."}
+        recovery: {$ref: "#/components/schemas/Recovery"}
         pauseMode: {type: string, enum: [full, filesystem]}
         durability: {type: string, enum: [local, durable], description: "Whether a paused sandbox has reached the repository."}
         startedAt: {type: string, format: date-time}
@@ -960,6 +984,27 @@ components:
         network: {$ref: "#/components/schemas/Network"}
         pausedRetentionSeconds: {type: integer, nullable: true}
         expiresAt: {type: string, format: date-time, nullable: true, description: "When a paused sandbox is deleted."}
+    Recovery:
+      type: object
+      description: Its node was lost, and it has gone on from its last periodic checkpoint.
+      required: [lostNode, savedAt, recoveredAt]
+      properties:
+        lostNode: {type: string}
+        savedAt: {type: string, format: date-time, description: "What it did after this is undone."}
+        recoveredAt: {type: string, format: date-time}
+    Drain:
+      type: object
+      required: [moved, stayed]
+      properties:
+        moved: {type: integer}
+        stayed:
+          type: array
+          items:
+            type: object
+            required: [sandboxID, message]
+            properties:
+              sandboxID: {type: string}
+              message: {type: string}
     Lifecycle:
       type: object
       required: [onTimeout, autoResume]
@@ -1138,12 +1183,13 @@ components:
     StorageFacts:
       type: object
       description: Absent while the block server does not answer. It counts chunks.
-      required: [memoryHits, diskHits, misses, prefetched, hitRate, cacheBytes, stagingBytes]
+      required: [memoryHits, diskHits, misses, prefetched, fromPeers, hitRate, cacheBytes, stagingBytes]
       properties:
         memoryHits: {type: integer, format: int64}
         diskHits: {type: integer, format: int64}
         misses: {type: integer, format: int64}
         prefetched: {type: integer, format: int64}
+        fromPeers: {type: integer, format: int64}
         cacheBytes: {type: integer, format: int64}
         stagingBytes: {type: integer, format: int64}
         hitRate: {type: number, minimum: 0, maximum: 1}
@@ -1223,7 +1269,8 @@ components:
         id: {type: string}
         serviceInstanceID: {type: string, description: "New at each start."}
         clusterID: {type: string, format: uuid, description: "The same for all nodes of one repository."}
-        status: {type: string, enum: [ready]}
+        status: {type: string, enum: [ready, draining]}
+        address: {type: string, description: "Of its cluster port."}
         version: {type: string}
         commit: {type: string}
         runtime: {type: string, enum: [firecracker, qemu]}

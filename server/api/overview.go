@@ -50,6 +50,8 @@ type StorageFacts struct {
 	DiskHits   int64 `json:"diskHits"`
 	Misses     int64 `json:"misses"`
 	Prefetched int64 `json:"prefetched"`
+	// FromPeers of the missed and prefetched ones came from other nodes.
+	FromPeers int64 `json:"fromPeers"`
 	// HitRate is the share of reads that did not wait for the repository; 1 if there were none.
 	HitRate      float64 `json:"hitRate"`
 	CacheBytes   int64   `json:"cacheBytes"`

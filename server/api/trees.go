@@ -56,6 +56,9 @@ const (
 // Idle is the LineageNode.State of a sandbox that its idle policy has paused.
 const Idle = "idle"
 
+// Unknown is that of an ancestor which no node remembers.
+const Unknown = "unknown"
+
 // LineageNode is one node of the lineage. In a list, each is followed by its descendants.
 type LineageNode struct {
 	ID     string `json:"id"` // a sandbox's is its own, and a checkpoint's is SANDBOX/NUMBER

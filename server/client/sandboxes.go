@@ -120,6 +120,16 @@ func (c *Client) Overview(ctx context.Context) (api.Overview, error) {
 	return call[api.Overview](ctx, c, http.MethodGet, "/overview", nil)
 }
 
+// Drain keeps new sandboxes from a node of a cluster, and returns once its own have moved to others.
+func (c *Client) Drain(ctx context.Context, nodeID string) (api.Drain, error) {
+	return call[api.Drain](ctx, c, http.MethodPost, "/nodes/"+url.PathEscape(nodeID)+"/drain", nil)
+}
+
+// Undrain lets a node take sandboxes again.
+func (c *Client) Undrain(ctx context.Context, nodeID string) error {
+	return c.do(ctx, http.MethodDelete, "/nodes/"+url.PathEscape(nodeID)+"/drain", nil)
+}
+
 // Nodes describes the nodes behind the API.
 func (c *Client) Nodes(ctx context.Context) ([]api.Node, error) {
 	return call[[]api.Node](ctx, c, http.MethodGet, "/nodes", nil)

@@ -1,4 +1,4 @@
-// Package launch runs a node as a child process, for benchmarks and tests.
+// Package launch runs a node or a gateway as a child process, for benchmarks and tests.
 package launch
 
 import (
@@ -17,6 +17,7 @@ import (
 // Options say what to run.
 type Options struct {
 	Server string    // the aenv-server program
+	Args   []string  // none for a node, or "gateway"
 	Home   string    // AENV_HOME
 	Env    []string  // further settings, as NAME=VALUE
 	Log    io.Writer // receives the node's log
@@ -38,7 +39,7 @@ func (o Options) command(args ...string) *exec.Cmd {
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(pair string) bool {
 		return strings.HasPrefix(pair, "AENV_") && !strings.HasPrefix(pair, "AENV_FIRECRACKER=")
 	})
-	cmd.Env = slices.Concat(cmd.Env, []string{"AENV_HOME=" + o.Home, "AENV_LISTEN=127.0.0.1:0"}, o.Env)
+	cmd.Env = slices.Concat(cmd.Env, []string{"AENV_HOME=" + o.Home, "AENV_LISTEN=127.0.0.1:0", "AENV_GATEWAY_LISTEN=127.0.0.1:0"}, o.Env)
 	cmd.Stderr = o.Log
 	return cmd
 }
@@ -53,7 +54,7 @@ func Setup(o Options, kernel, base string) error {
 
 // Start returns once the node serves, on a free port of the loopback address.
 func Start(ctx context.Context, o Options) (*Node, error) {
-	n := &Node{cmd: o.command(), exited: make(chan struct{})}
+	n := &Node{cmd: o.command(o.Args...), exited: make(chan struct{})}
 	stdout, err := n.cmd.StdoutPipe()
 	if err != nil {
 		return nil, err

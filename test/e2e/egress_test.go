@@ -31,13 +31,7 @@ const (
 func newInternet(t *testing.T) *network.Namespace {
 	t.Helper()
 	needGuests(t)
-	routes, err := netlink.RouteList(nil, netlink.FAMILY_V4)
-	require.NoError(t, err)
-	for _, route := range routes {
-		if route.Gw != nil {
-			t.Skip("SKIPPED: it needs a network namespace with no way out, which `make test` makes")
-		}
-	}
+	needNoWayOut(t)
 	ns, err := network.New()
 	require.NoError(t, err)
 	t.Cleanup(func() { ns.Close() })
@@ -58,6 +52,17 @@ func newInternet(t *testing.T) *network.Namespace {
 	})
 	require.NoError(t, bringUp("internet", nodeAddress+"/24", "10.77.0.254/24"))
 	return ns
+}
+
+func needNoWayOut(t *testing.T) {
+	t.Helper()
+	routes, err := netlink.RouteList(nil, netlink.FAMILY_V4)
+	require.NoError(t, err)
+	for _, route := range routes {
+		if route.Gw != nil {
+			t.Skip("SKIPPED: it needs a network namespace with no way out, which `make test` makes")
+		}
+	}
 }
 
 func bringUp(name string, addresses ...string) error {

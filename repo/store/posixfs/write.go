@@ -24,6 +24,8 @@ const (
 	// placeAttempts bounds how often a writer makes its directories again
 	// because a Delete removed them while they were empty.
 	placeAttempts = 1000
+	// minCold is the least that is worth dropping from the page cache.
+	minCold = 1 << 20
 )
 
 // Put implements store.Store.
@@ -46,7 +48,7 @@ func (s *Store) write(ctx context.Context, key string, data []byte, publish func
 	}
 	temp := filepath.Join(s.root, tempDir, rand.Text())
 	defer os.Remove(temp)
-	info, err := s.writeTemp(temp, data)
+	info, err := s.writeTemp(temp, data, store.IsCold(ctx))
 	if err != nil {
 		return fmt.Errorf("write %s: %w", path, cause(err))
 	}
@@ -67,7 +69,7 @@ func (s *Store) write(ctx context.Context, key string, data []byte, publish func
 	return nil
 }
 
-func (s *Store) writeTemp(temp string, data []byte) (fs.FileInfo, error) {
+func (s *Store) writeTemp(temp string, data []byte, cold bool) (fs.FileInfo, error) {
 	const flags = os.O_WRONLY | os.O_CREATE | os.O_EXCL
 	f, err := os.OpenFile(temp, flags, 0o666)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -85,6 +87,9 @@ func (s *Store) writeTemp(temp string, data []byte) (fs.FileInfo, error) {
 	}
 	if err := s.sync(f); err != nil {
 		return nil, err
+	}
+	if cold && len(data) >= minCold {
+		uncache(f)
 	}
 	info, err := f.Stat()
 	if err != nil {

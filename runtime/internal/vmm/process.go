@@ -17,6 +17,7 @@ import (
 	"io/fs"
 	"os"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"aenv/runtime/internal/cgroup"
@@ -96,6 +97,16 @@ func Reap(dir string) error {
 		return err
 	}
 	return removeGroup(dir)
+}
+
+// Continue sends SIGCONT to the VMM in dir, if there is one.
+func Continue(dir string) {
+	if r, err := readRecord(dir); err == nil {
+		if fd, err := r.open(); err == nil { // which checks that it is still that process
+			defer fd.close()
+			_ = syscall.Kill(r.PID, syscall.SIGCONT) // it may just have exited
+		}
+	}
 }
 
 func kill(dir string) error {

@@ -39,6 +39,7 @@ type Host struct {
 	Log     *slog.Logger
 
 	releasing sync.WaitGroup
+	tethers   tethers
 }
 
 // Model describes the machines of the given size that this host boots.
@@ -78,6 +79,7 @@ func (h *Host) Adopt(ctx context.Context, run string, model repo.Machine, networ
 	defer cancel()
 	m := &Machine{host: h, run: run, model: model, hideLocalhost: network.HideLocalhost, cumulative: true, clock: new(Timing)}
 	m.storage = h.Blocks.Done()
+	runtime.Continue(h.dir(run)) // it may have been tethered
 	vm, err := h.Runtime.Attach(ctx, h.dir(run))
 	if err == nil {
 		m.link, err = h.Networks.Adopt(vm.PID(), network.Egress)

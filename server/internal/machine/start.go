@@ -39,13 +39,23 @@ type Network struct {
 // bootTries allows for an emulator, in which a kernel with several CPUs panics in a rare boot.
 const bootTries = 3
 
+// ErrIncompatible marks a machine that another node may be able to start.
+var ErrIncompatible = fault.New(fault.ErrInvalid, "incompatible")
+
+// CanRestore says why this host cannot start a captured machine, if so.
+func (h *Host) CanRestore(model repo.Machine) error {
+	if err := h.Runtime.CanRestore(runtime.Identity{Runtime: model.Runtime, Version: model.Version, Model: model.Model, CPU: model.CPU}); err != nil {
+		return fault.New(ErrIncompatible, "this node cannot start it: %w", err)
+	}
+	return nil
+}
+
 // Start waits to be admitted, and then restores the source, or boots it if it is
 // only a disk. It returns once the guest has answered and taken l.Init, and leaves
 // nothing behind if it fails.
 func (h *Host) Start(ctx context.Context, l Launch) (*Machine, error) {
-	id := runtime.Identity{Runtime: l.Model.Runtime, Version: l.Model.Version, Model: l.Model.Model, CPU: l.Model.CPU}
-	if err := h.Runtime.CanRestore(id); err != nil {
-		return nil, fault.New(fault.ErrInvalid, "this node cannot start it: %w", err)
+	if err := h.CanRestore(l.Model); err != nil {
+		return nil, err
 	}
 	clock := new(Timing)
 	clock.begin()

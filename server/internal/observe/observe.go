@@ -2,11 +2,9 @@
 package observe
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -60,14 +58,7 @@ func (m *Meter) Operation(name, sandboxID string, took time.Duration, err error)
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	l := m.latencies[name]
-	if l == nil {
-		l = &api.Latency{Operation: name}
-		for _, bound := range bounds {
-			l.Buckets = append(l.Buckets, api.Bucket{UpToSeconds: bound})
-		}
-		m.latencies[name] = l
-	}
+	l := latencyOf(m.latencies, name)
 	if err != nil {
 		l.Failures++
 		return
@@ -88,34 +79,25 @@ func (m *Meter) Ending(e api.Ending) {
 // Overview returns the present facts, and has the repository measured again if that is due.
 func (m *Meter) Overview(ctx context.Context) api.Overview {
 	m.survey.ask()
-	return m.overview(ctx)
+	return m.Glance(ctx)
 }
 
-func (m *Meter) overview(ctx context.Context) api.Overview {
-	o := api.Overview{Sandboxes: m.Sandboxes(), Endings: []api.EndingCount{}, Latencies: []api.Latency{}, Repository: m.survey.latest.Load()}
+// Glance is Overview without that.
+func (m *Meter) Glance(ctx context.Context) api.Overview {
+	o := api.Overview{Sandboxes: m.Sandboxes(), Repository: m.survey.latest.Load()}
 	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
 	defer cancel()
 	if status, err := m.Storage(ctx); err == nil {
 		c := status.Cache
 		o.Storage = &api.StorageFacts{
 			MemoryHits: c.MemoryHits, DiskHits: c.DiskHits, Misses: c.Misses, Prefetched: c.Prefetched,
-			HitRate: 1 - float64(c.Misses)/float64(max(1, c.MemoryHits+c.DiskHits+c.Misses)), CacheBytes: c.DiskBytes, StagingBytes: status.StagingBytes,
+			FromPeers: c.FromPeers, CacheBytes: c.DiskBytes, StagingBytes: status.StagingBytes,
 		}
+		o.Storage.HitRate = hitRate(o.Storage)
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for _, name := range slices.Sorted(maps.Keys(m.latencies)) {
-		l := *m.latencies[name]
-		l.Buckets = slices.Clone(l.Buckets)
-		o.Latencies = append(o.Latencies, l)
-	}
-	for way, count := range m.endings {
-		way.Count = count
-		o.Endings = append(o.Endings, way)
-	}
-	slices.SortFunc(o.Endings, func(a, b api.EndingCount) int {
-		return cmp.Or(cmp.Compare(a.Reason, b.Reason), cmp.Compare(a.Count, b.Count))
-	})
+	o.Latencies, o.Endings = list(m.latencies, m.endings)
 	return o
 }
 
@@ -129,13 +111,13 @@ func (m *Meter) Report(ctx context.Context, interval time.Duration) {
 		case <-ctx.Done():
 			return
 		}
-		o := m.overview(ctx)
+		o := m.Glance(ctx)
 		if o.Storage == nil || o.Sandboxes == told.Sandboxes && *o.Storage == *told.Storage {
 			continue
 		}
 		n, s := o.Sandboxes, o.Storage
 		m.log.Info("status", "starting", n.Starting, "running", n.Running, "idle", n.Idle, "paused", n.Paused,
-			"memoryHits", s.MemoryHits, "diskHits", s.DiskHits, "misses", s.Misses, "prefetched", s.Prefetched, "hitRate", s.HitRate,
+			"memoryHits", s.MemoryHits, "diskHits", s.DiskHits, "misses", s.Misses, "prefetched", s.Prefetched, "fromPeers", s.FromPeers, "hitRate", s.HitRate,
 			"cacheBytes", s.CacheBytes, "stagingBytes", s.StagingBytes)
 		told = o
 	}

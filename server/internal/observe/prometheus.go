@@ -8,16 +8,18 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"aenv/server/api"
 )
 
-// Metrics serves the Overview to Prometheus, with the usual metrics of a Go process.
-func (m *Meter) Metrics() http.Handler {
+// Metrics serves an overview to Prometheus, with the usual metrics of a Go process.
+func Metrics(overview func(context.Context) api.Overview) http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collector{m}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(collector(overview), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 }
 
-type collector struct{ meter *Meter }
+type collector func(context.Context) api.Overview
 
 // Describe describes nothing, since some metrics are absent at times.
 func (collector) Describe(chan<- *prometheus.Desc) {}
@@ -27,7 +29,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		out <- prometheus.MustNewConstMetric(prometheus.NewDesc("aenv_"+name, help, nil, labels), kind, float64(value))
 	}
 	const gauge, counter = prometheus.GaugeValue, prometheus.CounterValue
-	o := c.meter.Overview(context.Background())
+	o := c(context.Background())
 	n := o.Sandboxes
 	for state, count := range map[string]int{"starting": n.Starting, "running": n.Running, "idle": n.Idle, "paused": n.Paused} {
 		send(gauge, "sandboxes", "Sandboxes, by state.", int64(count), prometheus.Labels{"state": state})
@@ -50,6 +52,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 			send(counter, "cache_reads_total", "Chunks read, by where they came from.", count, prometheus.Labels{"from": from})
 		}
 		send(counter, "cache_prefetched_total", "Chunks fetched ahead of need.", s.Prefetched, nil)
+		send(counter, "cache_from_peers_total", "Chunks that came from other nodes.", s.FromPeers, nil)
 		send(gauge, "cache_bytes", "What the cache holds on disk.", s.CacheBytes, nil)
 		send(gauge, "staging_bytes", "What staging holds.", s.StagingBytes, nil)
 	}

@@ -22,7 +22,7 @@ import (
 )
 
 // forward streams both ways without buffering, until the machine stops.
-func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, m *machine.Machine, t *target, ingress sandbox.Ingress) {
+func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, m *machine.Machine, t *Target, ingress sandbox.Ingress) {
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	defer context.AfterFunc(m.Alive(), cancel)()
@@ -36,16 +36,16 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, m *machine.Machi
 			if resp.StatusCode < http.StatusContinue {
 				return fmt.Errorf("status %d", resp.StatusCode)
 			}
-			if t.signed { // a browser must not run a guest's file as the operator's page
+			if t.Signed { // a browser must not run a guest's file as the operator's page
 				resp.Header.Add("Content-Security-Policy", "sandbox")
 			}
 			return nil
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
-			failure := &api.Error{Code: http.StatusBadGateway, SandboxID: t.id, Port: t.port}
+			failure := &api.Error{Code: http.StatusBadGateway, SandboxID: t.ID, Port: t.Port}
 			switch {
 			case m.Alive().Err() != nil:
-				failure.Message = p.absence(t.id)
+				failure.Message = p.absence(t.ID)
 			case errors.Is(err, syscall.ECONNREFUSED):
 				failure.Message = portClosed
 			default:
@@ -64,21 +64,18 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, m *machine.Machi
 	}
 }
 
-func (p *Proxy) rewrite(pr *httputil.ProxyRequest, t *target, ingress sandbox.Ingress) {
-	out, port := pr.Out, strconv.Itoa(t.port)
-	out.URL = new(*t.url)
+func (p *Proxy) rewrite(pr *httputil.ProxyRequest, t *Target, ingress sandbox.Ingress) {
+	out, port := pr.Out, strconv.Itoa(t.Port)
+	out.URL = new(*t.URL)
 	out.URL.Scheme, out.URL.Host = "http", "guest:"+port
-	if slices.Contains(ingress.HTTPSPorts, t.port) {
+	if slices.Contains(ingress.HTTPSPorts, t.Port) {
 		out.URL.Scheme = "https"
 	}
 	for _, name := range []string{api.HeaderSandboxID, api.HeaderSandboxPort, api.HeaderAgentENVID, api.HeaderAgentENVPort, api.HeaderTrafficToken} {
 		out.Header.Del(name)
 	}
-	// Another key may be meant for a server in the guest.
-	if slices.ContainsFunc(out.Header.Values(api.HeaderAPIKey), func(key string) bool { return equal(key, p.APIKey) }) {
-		out.Header.Del(api.HeaderAPIKey)
-	}
-	if t.port == guest.Port {
+	DropKey(out.Header, p.APIKey)
+	if t.Port == guest.Port {
 		return
 	}
 	pr.SetXForwarded()

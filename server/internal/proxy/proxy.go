@@ -15,7 +15,7 @@ import (
 
 // The SDKs look for "was not found" and "port is not open" in a 502.
 const (
-	notFound   = "The sandbox was not found"
+	NotFound   = "The sandbox was not found"
 	portClosed = "The sandbox is running but port is not open"
 )
 
@@ -29,7 +29,7 @@ type Proxy struct {
 // Before forwards each request that is for a sandbox, and gives the others to next.
 func (p *Proxy) Before(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		t, refusal := p.route(r)
+		t, refusal := Route(r, p.Domain, func(r *http.Request) (string, bool) { return p.Signer(r.Method, r.URL.Query()) })
 		if t != nil {
 			refusal = p.serve(w, r, t)
 		}
@@ -42,62 +42,65 @@ func (p *Proxy) Before(next http.Handler) http.Handler {
 }
 
 // Alone serves nothing but sandboxes, and a health check.
-func (p *Proxy) Alone() http.Handler {
-	return p.Before(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+func (p *Proxy) Alone() http.Handler { return p.Before(NothingElse()) }
+
+// NothingElse serves what is for no sandbox on a proxy's own port.
+func NothingElse() http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/health" {
 			w.WriteHeader(http.StatusNoContent)
 		} else {
 			rest.WriteError(w, errNoTarget)
 		}
-	}))
+	})
 }
 
 // absence says that a sandbox has taken no traffic, and if it has failed, why.
 func (p *Proxy) absence(id string) string {
 	s, err := p.Sandboxes.Get(id)
 	if gone, ok := errors.AsType[sandbox.Gone](err); ok {
-		return notFound + ": " + gone.Cause()
+		return NotFound + ": " + gone.Cause()
 	} else if err == nil && s.Shown() == sandbox.Running {
 		return "The sandbox was paused or rolled back during this request, and is running again"
 	}
-	return notFound
+	return NotFound
 }
 
-func (p *Proxy) serve(w http.ResponseWriter, r *http.Request, t *target) *api.Error {
+func (p *Proxy) serve(w http.ResponseWriter, r *http.Request, t *Target) *api.Error {
 	gone := func() *api.Error {
-		return &api.Error{Code: http.StatusBadGateway, Message: p.absence(t.id), SandboxID: t.id}
+		return &api.Error{Code: http.StatusBadGateway, Message: p.absence(t.ID), SandboxID: t.ID}
 	}
-	s, err := p.Sandboxes.Get(t.id)
+	s, err := p.Sandboxes.Get(t.ID)
 	if err != nil {
 		return gone()
 	}
 	admitted := s.TrafficToken == "" || equal(r.Header.Get(api.HeaderTrafficToken), s.TrafficToken)
-	if !admitted && t.port != guest.Port {
+	if !admitted && t.Port != guest.Port {
 		message := "The sandbox is private: send its traffic token in the " + api.HeaderTrafficToken + " header"
-		return &api.Error{Code: http.StatusForbidden, Message: message, SandboxID: t.id, Port: t.port}
+		return &api.Error{Code: http.StatusForbidden, Message: message, SandboxID: t.ID, Port: t.Port}
 	}
 	// The daemon checks its own callers, but a stranger must not wake a private sandbox.
-	query := t.url.Query()
+	query := t.URL.Query()
 	known := admitted || equal(r.Header.Get("X-Access-Token"), s.AccessToken) || signedBy(s.AccessToken, r.Method, query) && !expired(query)
 	// The SDKs probe the daemon whenever a stream breaks, which would undo every pause.
-	probe := t.port == guest.Port && t.url.Path == "/health"
+	probe := t.Port == guest.Port && t.URL.Path == "/health"
 	var refusal *api.Error
-	err = p.Sandboxes.Reach(r.Context(), t.id, known && !probe, func(m *machine.Machine) {
+	err = p.Sandboxes.Reach(r.Context(), t.ID, known && !probe, func(m *machine.Machine) {
 		switch {
 		case m != nil && (!probe || s.IdlePause == 0):
 			p.forward(w, r, m, t, s.Ingress)
-		case !p.runs(t.id):
+		case !p.runs(t.ID):
 			refusal = gone()
 		case probe: // it would keep the sandbox awake, or be lost in its pause
 			w.WriteHeader(http.StatusNoContent)
 		default:
-			refusal = &api.Error{Code: http.StatusUnauthorized, Message: "X-Access-Token is missing or wrong", SandboxID: t.id}
+			refusal = &api.Error{Code: http.StatusUnauthorized, Message: "X-Access-Token is missing or wrong", SandboxID: t.ID}
 		}
 	})
 	if errors.Is(err, fault.ErrNotFound) {
 		return gone()
 	} else if err != nil {
-		return &api.Error{Code: http.StatusServiceUnavailable, Message: "The sandbox could not be resumed; its logs say why", SandboxID: t.id}
+		return &api.Error{Code: http.StatusServiceUnavailable, Message: "The sandbox could not be resumed; its logs say why", SandboxID: t.ID}
 	}
 	return refusal
 }

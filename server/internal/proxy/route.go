@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -17,19 +18,27 @@ import (
 // prefix is dropped from the path of a request that is routed by its headers.
 const prefix = "/proxy"
 
-// target is where a request goes.
-type target struct {
-	id   string
-	port int
-	url  *url.URL
-	// signed says that only its signature has routed it, so that it has the node's own origin.
-	signed bool
+// Target is where a request goes.
+type Target struct {
+	ID   string
+	Port int
+	URL  *url.URL
+	// Signed says that only its signature has routed it, so that it has the service's own origin.
+	Signed bool
 }
 
-// route returns the target of a request, or nil if it is not for a sandbox.
-func (p *Proxy) route(r *http.Request) (*target, *api.Error) {
+// Prefixed returns the URL that, with the headers, leads another proxy to the same path.
+func (t *Target) Prefixed() *url.URL {
+	u := *t.URL
+	u.Path, u.RawPath = prefix+u.Path, prefix+t.URL.EscapedPath()
+	return &u
+}
+
+// Route returns the target of a request, or nil if it is not for a sandbox. signer finds
+// the sandbox of a signed file URL, which the SDKs build without its ID.
+func Route(r *http.Request, ownDomain string, signer func(*http.Request) (id string, ok bool)) (*Target, *api.Error) {
 	label, domain, _ := strings.Cut(hostname(r.Host), ".")
-	if port, id, ok := strings.Cut(label, "-"); ok && domain == hostname(p.Domain) && digits(port) {
+	if port, id, ok := strings.Cut(label, "-"); ok && domain != "" && domain == hostname(ownDomain) && digits(port) {
 		return newTarget(id, port, r.URL)
 	}
 	u, prefixed := cutPrefix(r.URL)
@@ -38,7 +47,10 @@ func (p *Proxy) route(r *http.Request) (*target, *api.Error) {
 	}
 	switch {
 	case u.Path == "/files" && u.Query().Has("signature"):
-		return p.signer(r, u)
+		if id, ok := signer(r); ok {
+			return &Target{ID: id, Port: guest.Port, URL: u, Signed: true}, nil
+		}
+		return nil, &api.Error{Code: http.StatusUnauthorized, Message: "invalid signature: it is not that of any sandbox"}
 	case prefixed || u.Path == "/files":
 		return nil, errNoTarget
 	}
@@ -65,7 +77,7 @@ func cutPrefix(u *url.URL) (*url.URL, bool) {
 	return &cut, true
 }
 
-func newTarget(id, portText string, u *url.URL) (*target, *api.Error) {
+func newTarget(id, portText string, u *url.URL) (*Target, *api.Error) {
 	port, err := strconv.ParseUint(portText, 10, 16)
 	switch {
 	case err != nil || port == 0:
@@ -73,17 +85,19 @@ func newTarget(id, portText string, u *url.URL) (*target, *api.Error) {
 	case port == guest.ControlPort:
 		return nil, &api.Error{Code: http.StatusForbidden, Message: fmt.Sprintf("port %d belongs to the node", port)}
 	}
-	return &target{id: id, port: int(port), url: u}, nil
+	return &Target{ID: id, Port: int(port), URL: u}, nil
 }
 
-// signer finds the sandbox of a signed file URL, which the SDKs build without its ID.
-func (p *Proxy) signer(r *http.Request, u *url.URL) (*target, *api.Error) {
-	query := u.Query()
-	id, ok := p.Sandboxes.Search(func(s *sandbox.Record) bool { return signedBy(s.AccessToken, r.Method, query) })
-	if !ok {
-		return nil, &api.Error{Code: http.StatusUnauthorized, Message: "invalid signature: it is not that of any sandbox"}
+// Signer finds the sandbox whose token has signed a file URL.
+func (p *Proxy) Signer(method string, query url.Values) (id string, ok bool) {
+	return p.Sandboxes.Search(func(s *sandbox.Record) bool { return signedBy(s.AccessToken, method, query) })
+}
+
+// DropKey keeps an API key from a guest. Another key may be meant for a server in there.
+func DropKey(header http.Header, apiKey string) {
+	if slices.ContainsFunc(header.Values(api.HeaderAPIKey), func(key string) bool { return equal(key, apiKey) }) {
+		header.Del(api.HeaderAPIKey)
 	}
-	return &target{id: id, port: guest.Port, url: u, signed: true}, nil
 }
 
 func equal(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }

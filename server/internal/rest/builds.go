@@ -88,7 +88,7 @@ func (s *Service) startBuild(r *http.Request) (reply, error) {
 // readBuild returns a build with the entries of the query's level and above, and the query's limit.
 func (s *Service) readBuild(r *http.Request) (status api.BuildStatus, limit int, err error) {
 	query := r.URL.Query()
-	if limit, err = parseLimit(query); err != nil {
+	if limit, err = ParseLimit(query); err != nil {
 		return status, 0, err
 	}
 	least := slices.Index(buildLevels, cmp.Or(query.Get("level"), buildLevels[0]))
@@ -147,7 +147,7 @@ func (s *Service) listBuilds(r *http.Request) (reply, error) {
 }
 
 func pageOfBuilds(builds []api.Build, query url.Values) (page []api.Build, next string, err error) {
-	limit, err := parseLimit(query)
+	limit, err := ParseLimit(query)
 	if err != nil {
 		return nil, "", err
 	}

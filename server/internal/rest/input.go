@@ -27,7 +27,7 @@ const (
 	maxBody      = 1 << 20
 	maxSeconds   = 10 * 365 * 24 * 60 * 60
 	minRetention = 60 * 60
-	maxFork      = 100
+	MaxFork      = 100
 	maxPage      = 100
 	// maxVariable is the longest NAME=VALUE that Linux hands to a program.
 	maxVariable = 128<<10 - 1

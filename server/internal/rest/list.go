@@ -117,14 +117,15 @@ func parseListing(query url.Values) (l listing, err error) {
 		}
 		l.after = &cursor{started, id}
 	}
-	if l.limit, err = parseLimit(query); err != nil {
+	if l.limit, err = ParseLimit(query); err != nil {
 		return l, err
 	}
 	l.metadata, err = parseMetadata(query.Get("metadata"))
 	return l, err
 }
 
-func parseLimit(query url.Values) (int, error) {
+// ParseLimit returns the size of a page.
+func ParseLimit(query url.Values) (int, error) {
 	text := query.Get("limit")
 	if text == "" {
 		return maxPage, nil

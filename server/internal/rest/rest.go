@@ -18,8 +18,10 @@ import (
 	"github.com/gorilla/mux"
 
 	"aenv/blockdev/blockd"
+	"aenv/internal/cluster"
 	"aenv/server/api"
 	"aenv/server/internal/fault"
+	"aenv/server/internal/machine"
 	"aenv/server/internal/observe"
 	"aenv/server/internal/page"
 	"aenv/server/internal/replay"
@@ -32,6 +34,7 @@ type Service struct {
 	TemplateService
 	Inspector *Inspector
 	Meter     *observe.Meter
+	Cluster   ClusterService
 	Replies   *replay.Log
 	// Node describes the node, but for its sandboxes.
 	Node   func() (api.Node, error)
@@ -60,7 +63,9 @@ func (s *Service) Handler() http.Handler {
 	// IDs arrive in one segment with their slashes escaped.
 	router := mux.NewRouter().UseEncodedPath().SkipClean(true)
 	s.addTemplateRoutes(router)
-	metrics := s.Meter.Metrics()
+	s.addClusterRoutes(router)
+	AddPublicRoutes(router)
+	metrics := observe.Metrics(s.Meter.Overview)
 	s.add(router, []endpoint{
 		{"POST", "/sandboxes", s.createV1},
 		{"POST", "/v2/sandboxes", s.create},
@@ -95,7 +100,10 @@ func (s *Service) Handler() http.Handler {
 		{"GET", "/snapshots/{id}/file", s.inspect(s.readFile)},
 		{"GET", "/snapshots/{id}/diff", s.inspect(s.diffFiles)},
 		{"GET", "/overview", func(r *http.Request) (reply, error) {
-			return reply{status: http.StatusOK, body: s.Meter.Overview(r.Context())}, nil
+			if r.URL.Query().Get("repository") == "false" {
+				return found(s.Meter.Glance(r.Context())), nil
+			}
+			return found(s.Meter.Overview(r.Context())), nil
 		}},
 		{"GET", "/metrics", func(r *http.Request) (reply, error) {
 			return reply{raw: func(w http.ResponseWriter) { metrics.ServeHTTP(w, r) }}, nil
@@ -103,17 +111,21 @@ func (s *Service) Handler() http.Handler {
 		{"GET", "/nodes", s.listNodes},
 		{"GET", "/nodes/{id}", s.getNode},
 	})
+	router.NotFoundHandler = s.handle(noRoute)
+	router.MethodNotAllowedHandler = s.handle(func(r *http.Request) (reply, error) {
+		return reply{}, &api.Error{Code: http.StatusMethodNotAllowed, Message: "this route does not take " + r.Method}
+	})
+	return router
+}
+
+// AddPublicRoutes adds those that need no key.
+func AddPublicRoutes(router *mux.Router) {
 	router.HandleFunc("/health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) }).Methods("GET")
 	router.HandleFunc("/openapi.yaml", serveOpenAPI).Methods("GET")
 	router.PathPrefix(page.Path).Handler(page.Handler()).Methods("GET")
 	for _, path := range []string{"/", strings.TrimSuffix(page.Path, "/")} {
 		router.Handle(path, http.RedirectHandler(page.Path, http.StatusFound)).Methods("GET")
 	}
-	router.NotFoundHandler = s.handle(noRoute)
-	router.MethodNotAllowedHandler = s.handle(func(r *http.Request) (reply, error) {
-		return reply{}, &api.Error{Code: http.StatusMethodNotAllowed, Message: "this route does not take " + r.Method}
-	})
-	return router
 }
 
 func serveOpenAPI(w http.ResponseWriter, _ *http.Request) {
@@ -150,7 +162,7 @@ func (s *Service) handle(serve route) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		r.Body = http.MaxBytesReader(w, r.Body, maxBody)
 		var out reply
-		err := s.authenticate(r)
+		err := Authenticate(r, s.APIKey)
 		if err == nil {
 			out, err = s.once(r, serve)
 		}
@@ -170,11 +182,12 @@ func (s *Service) handle(serve route) http.Handler {
 		if out.timing != "" {
 			w.Header().Set(api.HeaderTiming, out.timing)
 		}
-		writeJSON(w, out.status, out.body)
+		WriteJSON(w, out.status, out.body)
 	})
 }
 
-func (s *Service) authenticate(r *http.Request) error {
+// Authenticate checks a request's API key.
+func Authenticate(r *http.Request, apiKey string) error {
 	key := r.Header.Get(api.HeaderAPIKey)
 	if bearer, ok := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer "); ok && key == "" && r.URL.Path == "/metrics" {
 		key = bearer // as Prometheus sends it
@@ -182,7 +195,7 @@ func (s *Service) authenticate(r *http.Request) error {
 	if key == "" {
 		return &api.Error{Code: http.StatusUnauthorized, Message: "no API key: send it in the X-API-Key header"}
 	}
-	got, want := sha256.Sum256([]byte(key)), sha256.Sum256([]byte(s.APIKey))
+	got, want := sha256.Sum256([]byte(key)), sha256.Sum256([]byte(apiKey))
 	if subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
 		return &api.Error{Code: http.StatusUnauthorized, Message: "wrong API key"}
 	}
@@ -203,8 +216,13 @@ var statuses = []struct {
 	{syscall.ENOSPC, http.StatusServiceUnavailable},
 }
 
-// describe gives an error its status, and logs those that are the node's fault.
-func (s *Service) describe(r *http.Request, err error) *api.Error {
+func (s *Service) describe(r *http.Request, err error) *api.Error { return Describe(s.Log, r, err) }
+
+// Describe gives an error its status, and logs those that are the service's fault.
+func Describe(log *slog.Logger, r *http.Request, err error) *api.Error {
+	if errors.Is(err, machine.ErrIncompatible) {
+		return &api.Error{Code: http.StatusBadRequest, Reason: cluster.Incompatible, Message: err.Error()}
+	}
 	if described, ok := errors.AsType[*api.Error](err); ok {
 		return described
 	}
@@ -214,23 +232,25 @@ func (s *Service) describe(r *http.Request, err error) *api.Error {
 		}
 	}
 	if !errors.Is(err, context.Canceled) {
-		s.Log.Error("request failed", "method", r.Method, "path", r.URL.EscapedPath(), "error", err)
+		log.Error("request failed", "method", r.Method, "path", r.URL.EscapedPath(), "error", err)
 	}
 	return &api.Error{Code: http.StatusInternalServerError, Message: err.Error()}
 }
 
 // WriteError sends an error as JSON.
 func WriteError(w http.ResponseWriter, e *api.Error) {
+	w.Header().Set(api.HeaderRefusal, "true")
 	switch e.Code {
 	case http.StatusServiceUnavailable:
 		w.Header().Set("Retry-After", "1")
 	case http.StatusTooManyRequests:
 		w.Header().Set("Retry-After", strconv.Itoa(2+rand.IntN(4))) // so that a burst does not return as one
 	}
-	writeJSON(w, e.Code, e)
+	WriteJSON(w, e.Code, e)
 }
 
-func writeJSON(w http.ResponseWriter, status int, body any) {
+// WriteJSON sends a body, unless it is nil.
+func WriteJSON(w http.ResponseWriter, status int, body any) {
 	if body == nil {
 		w.WriteHeader(status)
 		return

@@ -29,7 +29,7 @@ func snapshotOf(ref repo.Ref) api.Snapshot {
 
 func (s *Service) listSnapshots(r *http.Request) (reply, error) {
 	query := r.URL.Query()
-	limit, err := parseLimit(query)
+	limit, err := ParseLimit(query)
 	if err != nil {
 		return reply{}, err
 	}

@@ -59,7 +59,7 @@ func (s *Service) templateExists(r *http.Request) (reply, error) {
 }
 
 func (s *Service) listTemplates(r *http.Request) (reply, error) {
-	limit, err := parseLimit(r.URL.Query())
+	limit, err := ParseLimit(r.URL.Query())
 	if err != nil {
 		return reply{}, err
 	}

@@ -13,14 +13,19 @@ import (
 
 const maxCheckpointName = 256 // bytes
 
-func (s *Service) fork(r *http.Request) (reply, error) {
+func forkOptions(r *http.Request) (sandbox.ForkOptions, error) {
 	body, err := decode[api.Fork](r)
 	c := checker{err}
 	options := sandbox.ForkOptions{
 		Count: c.count(body.Count), Timeout: c.timeout(body.Timeout, defaultTimeout), Checkpoint: c.checkpointID(body.CheckpointID),
 	}
-	if c.err != nil {
-		return reply{}, c.err
+	return options, c.err
+}
+
+func (s *Service) fork(r *http.Request) (reply, error) {
+	options, err := forkOptions(r)
+	if err != nil {
+		return reply{}, err
 	}
 	children, err := s.Sandboxes.Fork(r.Context(), pathID(r), options)
 	return reply{status: http.StatusCreated, body: s.forkResults(r, children), timing: s.Sandboxes.Timing(pathID(r))}, err
@@ -39,7 +44,7 @@ func (s *Service) forkSnapshot(r *http.Request) (reply, error) {
 	return reply{status: http.StatusCreated, body: s.forkResults(r, children)}, err
 }
 
-func (c *checker) count(value *int64) int { return int(c.number("count", value, 1, 1, maxFork)) }
+func (c *checker) count(value *int64) int { return int(c.number("count", value, 1, 1, MaxFork)) }
 
 func (c *checker) checkpointID(value *int64) int {
 	return int(c.number("checkpointID", value, 0, 1, math.MaxInt32))

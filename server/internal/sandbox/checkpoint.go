@@ -78,7 +78,7 @@ func (m *Manager) Checkpoint(ctx context.Context, id, name string, flush bool) (
 			err = m.nameCheckpoint(ctx, s, c, false)
 		}
 		if err == nil {
-			err = m.update(s, v)
+			err = m.amend(s, v)
 		}
 		if err == nil {
 			crash.At("checkpoint.recorded")
@@ -111,28 +111,36 @@ func (m *Manager) commitCheckpoint(s *sandbox, c Checkpoint) (err error) {
 	if _, gone := s.now.Load().checkpoint(c.ID); gone != nil {
 		return nil //nolint:nilerr // It has been deleted.
 	}
-	if c.Manifest, err = m.opts.Host.Commit(s.ctx, c.Capture); errors.Is(err, repo.ErrNotFound) {
+	if c.Manifest, err = m.storeCheckpoint(s.ctx, s, c); errors.Is(err, repo.ErrNotFound) {
 		return errors.Join(err, m.inTurn(s.ctx, s, m.dropLostCheckpoints))
 	} else if err != nil {
 		return err
 	}
-	if err := m.nameCheckpoint(m.ctx, s, c, true); err != nil {
-		return err
-	}
 	crash.At("checkpoint.named")
-	err = m.inTurn(s.ctx, s, func(s *sandbox, v view) error {
-		v.Checkpoints = slices.Clone(v.Checkpoints)
-		for i := range v.Checkpoints {
-			if v.Checkpoints[i].ID == c.ID {
-				v.Checkpoints[i].Capture, v.Checkpoints[i].Manifest = "", c.Manifest
-			}
-		}
-		return m.update(s, v)
-	})
-	if err != nil {
+	if err := m.inTurn(s.ctx, s, func(s *sandbox, _ view) error { return m.recordCheckpoint(s, c) }); err != nil {
 		return err
 	}
 	return m.records.sync(s.now.Load().ID) // before the capture goes
+}
+
+// storeCheckpoint commits and names a local one. It needs no turn.
+func (m *Manager) storeCheckpoint(ctx context.Context, s *sandbox, c Checkpoint) (_ repo.Digest, err error) {
+	if c.Manifest, err = m.opts.Host.Commit(ctx, c.Capture); err != nil {
+		return repo.Digest{}, err
+	}
+	return c.Manifest, m.nameCheckpoint(m.ctx, s, c, true)
+}
+
+// recordCheckpoint notes that it is durable. The caller has the turn.
+func (m *Manager) recordCheckpoint(s *sandbox, c Checkpoint) error {
+	v := *s.now.Load()
+	v.Checkpoints = slices.Clone(v.Checkpoints)
+	for i := range v.Checkpoints {
+		if v.Checkpoints[i].ID == c.ID {
+			v.Checkpoints[i].Capture, v.Checkpoints[i].Manifest = "", c.Manifest
+		}
+	}
+	return m.amend(s, v)
 }
 
 // nameCheckpoint sets no name for a recorded one that has been deleted since.
@@ -184,7 +192,7 @@ func (m *Manager) DeleteCheckpoint(ctx context.Context, id string, checkpoint in
 			return err
 		}
 		v.dropCheckpoint(c)
-		if err := m.update(s, v); err != nil {
+		if err := m.amend(s, v); err != nil {
 			return err
 		}
 		m.background(func() { // or else the next start does
@@ -231,8 +239,8 @@ func (m *Manager) Rollback(ctx context.Context, id string, checkpoint int, timeo
 		if old := v.machine; old != nil {
 			r.Harm = cmp.Or(old.DiskFailure(), r.Harm)
 			r.Egress.Resolved = old.Egress().Resolved
-			s.rollingBack.Store(true)
-			defer s.rollingBack.Store(false)
+			s.replacing.Store(true)
+			defer s.replacing.Store(false)
 			err = old.Yield(replace)
 		} else if err = replace(); err == nil {
 			s.supersede()

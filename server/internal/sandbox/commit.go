@@ -21,7 +21,9 @@ func (m *Manager) commitLater(s *sandbox, r Record) {
 	release := m.hold(r.source())
 	m.background(func() {
 		defer supersede()
-		if r.Idle {
+		if r.Idle && m.opts.Cluster != nil && m.opts.CheckpointInterval == 0 {
+			<-patient.Done() // once it is on offer, it could not be woken without etcd
+		} else if r.Idle {
 			sleep(patient, idleCommitDelay)
 		}
 		// Waiting for the turn lets a resume that has begun end first.
@@ -40,25 +42,13 @@ func (m *Manager) commit(s *sandbox, r Record) (err error) {
 			m.measure("commit", r.ID, began, &err)
 		}
 	}(time.Now())
-	manifest, err := m.opts.Host.Commit(s.ctx, r.Capture)
+	manifest, err := m.store(s.ctx, s, r)
 	if errors.Is(err, repo.ErrNotFound) {
 		return errors.Join(err, m.endIfCaptureLost(s, r.Capture))
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		err = m.inTurn(s.ctx, s, func(s *sandbox, _ view) error { return m.recordDurable(s, r, manifest) })
 	}
-	crash.At("commit.stored")
-	if err := m.name(s, r, manifest); err != nil {
-		return err
-	}
-	crash.At("commit.named")
-	err = m.inTurn(s.ctx, s, func(s *sandbox, v view) error {
-		if v.Capture != r.Capture {
-			return nil
-		}
-		v.Capture, v.Manifest = "", manifest
-		return m.update(s, v)
-	})
 	if err != nil {
 		return err
 	}
@@ -67,6 +57,37 @@ func (m *Manager) commit(s *sandbox, r Record) (err error) {
 		m.background(func() { m.opts.Host.Warm(m.ctx, now.source()) })
 	}
 	return m.records.sync(r.ID) // before the capture goes
+}
+
+// store commits and names a paused sandbox. It needs no turn.
+func (m *Manager) store(ctx context.Context, s *sandbox, r Record) (manifest repo.Digest, err error) {
+	if manifest = r.Manifest; r.Capture != "" {
+		if manifest, err = m.opts.Host.Commit(ctx, r.Capture); err != nil {
+			return manifest, err
+		}
+	}
+	crash.At("commit.stored")
+	if err := m.name(s, r, manifest); err != nil {
+		return manifest, err
+	}
+	crash.At("commit.named")
+	return manifest, nil
+}
+
+// recordDurable does nothing if the sandbox has moved on from r. In a cluster it is durable
+// only once other nodes can take it. The caller has the turn.
+func (m *Manager) recordDurable(s *sandbox, r Record, manifest repo.Digest) error {
+	v := *s.now.Load()
+	if v.State != Paused || v.Capture != r.Capture {
+		if m.opts.Cluster != nil && (v.Saved == nil || v.Saved.Manifest != manifest) {
+			m.unsaveLater(r.ID, manifest)
+		}
+		return nil
+	}
+	if v.Capture, v.Manifest = "", manifest; m.opts.Cluster == nil {
+		return m.update(s, v)
+	}
+	return m.save(s, v, Saved{Manifest: manifest, Model: v.Model, DiskOnly: v.DiskOnly, Time: time.Now().UTC()})
 }
 
 // endIfCaptureLost ends a paused sandbox whose capture a new block server could not read.
@@ -87,7 +108,11 @@ func (m *Manager) name(s *sandbox, r Record, manifest repo.Digest) error {
 	if s.now.Load().Capture != r.Capture {
 		return nil
 	}
-	_, err := m.opts.Repo.SetName(m.ctx, repo.Ref{Name: template.PausedDir + r.ID, Manifest: manifest})
+	name := template.PausedDir + r.ID
+	if m.opts.Cluster != nil {
+		name = savedName(r.ID, manifest)
+	}
+	_, err := m.opts.Repo.SetName(m.ctx, repo.Ref{Name: name, Manifest: manifest})
 	return err
 }
 

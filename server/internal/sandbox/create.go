@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"aenv/blockdev/blockd"
+	"aenv/internal/cluster"
 	"aenv/internal/crash"
 	"aenv/repo"
 	"aenv/runtime/guest"
@@ -35,18 +36,26 @@ type Spec struct {
 // newID returns 100 random bits as lowercase letters and digits.
 func newID() string { return strings.ToLower(rand.Text()[:20]) }
 
+// newSandboxID ends in its node's slot, by which a gateway finds a sandbox that has no claim.
+func newSandboxID(node *cluster.Membership) string {
+	if node == nil {
+		return newID()
+	}
+	return newID() + node.Slot
+}
+
 // Create starts a sandbox. If ctx ends first, there is none.
 func (m *Manager) Create(ctx context.Context, spec Spec) (r Record, err error) {
 	defer func(began time.Time) { m.measure("create", r.ID, began, &err) }(time.Now())
-	settings, b, err := m.prepare(ctx, spec)
+	seed, err := m.prepare(ctx, spec)
 	if err != nil {
 		return Record{}, err
 	}
-	return m.spawn(ctx, settings, b)
+	return m.spawn(ctx, seed)
 }
 
 // prepare finds the template, importing and booting it if need be.
-func (m *Manager) prepare(ctx context.Context, spec Spec) (_ Settings, _ birth, err error) {
+func (m *Manager) prepare(ctx context.Context, spec Spec) (_ Seed, err error) {
 	var t template.Template
 	switch {
 	case spec.Cold != nil:
@@ -59,7 +68,7 @@ func (m *Manager) prepare(ctx context.Context, spec Spec) (_ Settings, _ birth, 
 	}
 	if err != nil {
 		m.failed.Add(1)
-		return Settings{}, birth{}, err
+		return Seed{}, err
 	}
 	settings := spec.Settings
 	settings.Template, settings.Model, settings.DiskBytes, settings.Image = t.Name, t.Model, t.DiskBytes, t.Image
@@ -70,31 +79,32 @@ func (m *Manager) prepare(ctx context.Context, spec Spec) (_ Settings, _ birth, 
 		settings.IdlePause = m.opts.IdlePause
 	}
 	origin := api.Origin{Template: t.Name, SandboxID: t.SandboxID, Snapshot: t.SandboxID != ""}
-	return settings, birth{blockd.Source{Manifest: t.Manifest}, origin, spec.Secure, spec.Timeout}, nil
+	return Seed{settings, blockd.Source{Manifest: t.Manifest}, origin, spec.Secure, spec.Timeout}, nil
 }
 
-// birth is what a new sandbox needs beside its settings.
-type birth struct {
-	source  blockd.Source
-	origin  api.Origin
-	secure  bool
-	timeout time.Duration
+// Seed is what new sandboxes start from.
+type Seed struct {
+	Settings
+	Source  blockd.Source `json:"source"`
+	Origin  api.Origin    `json:"origin"`
+	Secure  bool          `json:"secure"`
+	Timeout time.Duration `json:"timeout"`
 }
 
 // spawn starts a sandbox with an identity of its own.
-func (m *Manager) spawn(ctx context.Context, settings Settings, b birth) (Record, error) {
+func (m *Manager) spawn(ctx context.Context, seed Seed) (Record, error) {
 	if err := m.enter(); err != nil {
 		return Record{}, err
 	}
 	defer m.work.Done()
 	m.starting.Add(1)
 	defer m.starting.Add(-1)
-	r := Record{ID: newID(), Settings: settings, Lifetime: b.timeout, CreatedAt: time.Now().UTC(), Origin: b.origin, AccessToken: rand.Text()}
-	ready := m.takeReady(b.source, settings.network())
+	r := Record{ID: newSandboxID(m.opts.Cluster), Settings: seed.Settings, Lifetime: seed.Timeout, CreatedAt: time.Now().UTC(), Origin: seed.Origin, AccessToken: rand.Text()}
+	ready := m.takeReady(seed.Source, seed.network())
 	if ready != nil {
 		r.ID, r.AccessToken = ready.id, ready.token
 	}
-	if !b.secure {
+	if !seed.Secure {
 		r.AccessToken = ""
 	}
 	if r.Ingress.Private {
@@ -106,7 +116,7 @@ func (m *Manager) spawn(ctx context.Context, settings Settings, b birth) (Record
 	s.turn <- struct{}{}
 	defer func() { <-s.turn }()
 	abandon := context.AfterFunc(ctx, s.cancel)
-	r, err := m.start(s, r, b.source, b.timeout)
+	r, err := m.start(s, r, seed.Source, seed.Timeout)
 	if !abandon() && err == nil {
 		m.destroy(s)
 		err = ctx.Err()
@@ -117,6 +127,7 @@ func (m *Manager) spawn(ctx context.Context, settings Settings, b birth) (Record
 		return Record{}, err
 	}
 	m.created.Add(1)
+	m.templates.Add(template.SnapshotID(r.Template), true)
 	m.mu.Lock()
 	m.sandboxes[r.ID] = s
 	m.mu.Unlock()
@@ -125,7 +136,16 @@ func (m *Manager) spawn(ctx context.Context, settings Settings, b birth) (Record
 
 // start begins a sandbox's next run. Its timeout counts from the moment it is ready,
 // unless its owner has seen it running all along.
-func (m *Manager) start(s *sandbox, r Record, source blockd.Source, timeout time.Duration) (Record, error) {
+func (m *Manager) start(s *sandbox, r Record, source blockd.Source, timeout time.Duration) (_ Record, err error) {
+	saved := r.Saved
+	defer func() {
+		if err != nil && saved != nil {
+			m.offerAgain(s)
+		}
+	}()
+	if r, err = m.reclaim(s, r); err != nil {
+		return Record{}, err
+	}
 	if source.DiskOnly {
 		r.Model = m.opts.Host.Model(r.Model.CPUs, r.Model.MemoryMiB)
 	}
@@ -149,14 +169,19 @@ func (m *Manager) start(s *sandbox, r Record, source blockd.Source, timeout time
 	}
 	r.State, r.ExpiresAt, r.Parked, r.Idle = Running, time.Time{}, false, false
 	r.Capture, r.Manifest, r.DiskOnly = "", repo.Digest{}, false
-	if err = vm.Err(); err == nil { // else a resume would give up its capture for a dead machine
+	if err = vm.Err(); err == nil && r.Saved != nil {
+		err = m.classify(s, vm.Tether())
+	}
+	if err == nil { // else a resume would give up its capture for a dead machine
 		err = m.update(s, view{r, vm})
 	}
 	if err != nil {
 		vm.Stop()
 		return Record{}, err
 	}
-	m.watch(s, vm)
+	if m.watch(s, vm); saved != nil && r.Saved == nil {
+		m.unsaveLater(r.ID, saved.Manifest)
+	}
 	m.note(s, "started", "run", r.Run, "template", r.Template, "took", vm.Timing().String())
 	return r, nil
 }

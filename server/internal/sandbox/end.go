@@ -40,6 +40,9 @@ func (m *Manager) extend(s *sandbox, v view, timeout time.Duration) (Record, err
 		return v.Record, nil
 	}
 	v.EndAt = end
+	if v.Idle {
+		return v.Record, m.amend(s, v)
+	}
 	return v.Record, m.update(s, v)
 }
 
@@ -50,7 +53,7 @@ func (m *Manager) SetRetention(ctx context.Context, id string, retention time.Du
 		if v.Retention, v.KeepForever = retention, retention == 0; v.Shown() == Paused {
 			v.ExpiresAt = after(time.Now(), retention)
 		}
-		return m.update(s, v)
+		return m.amend(s, v)
 	})
 }
 
@@ -105,6 +108,9 @@ func (m *Manager) watch(s *sandbox, vm *machine.Machine) {
 	if after := s.now.Load().IdlePause; after > 0 {
 		m.background(func() { m.pauseWhenIdle(s, vm, after) })
 	}
+	if m.opts.CheckpointInterval > 0 {
+		m.background(func() { m.saveWhileAlive(s, vm) })
+	}
 	context.AfterFunc(vm.Alive(), func() {
 		if vm.Err() != nil {
 			m.settle(s)
@@ -121,6 +127,13 @@ func (m *Manager) Delete(id string) error {
 	s, err := m.find(id)
 	if err != nil {
 		return err
+	}
+	if r := s.now.Load().Record; r.Saved != nil { // no other node may bring it back
+		if err := m.release(m.ctx, r); errors.Is(err, errTaken) {
+			return cmp.Or(m.Check(m.ctx, id), err)
+		} else if err != nil {
+			return m.classify(s, err)
+		}
 	}
 	if !m.conclude(s, api.Ending{Reason: api.Deleted, Message: "it was deleted"}) {
 		return m.errGone(id)
@@ -156,7 +169,8 @@ func (m *Manager) destroy(s *sandbox) {
 	}
 	m.forget(v.ID)
 	s.cancel()
-	tombstone := Record{ID: v.ID, State: deleted}
+	tombstone := v.tombstone()
+	v.Named = v.Named && !s.disowned.Load() // its names are its new owner's
 	m.show(s, view{Record: tombstone})
 	// The record stays as a tombstone until the names are gone. Where even that
 	// cannot be written, a stray name is better than a sandbox that comes back.
@@ -194,19 +208,36 @@ func (m *Manager) deleteCheckpointNames(id string, unwanted func(checkpoint int)
 	return nil
 }
 
+// removeTombstone leaves the record of a sandbox that has come back from another node.
+func (m *Manager) removeTombstone(id string) error {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if m.sandboxes[id] != nil {
+		return nil
+	}
+	return m.records.remove(id)
+}
+
 func (m *Manager) unnameLater(s *sandbox) {
-	id := s.now.Load().ID
+	r := s.now.Load().Record
+	id := r.ID
 	m.background(func() {
 		m.syncRecord(id)
 		s.naming.Lock()
 		defer s.naming.Unlock()
 		crash.At("unname.begun")
 		m.retry(m.ctx, "removing a name", id, func() error {
+			if err := m.release(m.ctx, r); errors.Is(err, errTaken) {
+				m.endings.remove(id)
+				return m.removeTombstone(id)
+			} else if err != nil {
+				return err
+			}
 			if err := cmp.Or(m.deleteCheckpointNames(id, func(int) bool { return true }), m.deleteName(template.PausedDir+id)); err != nil {
 				return err
 			}
 			crash.At("unname.done")
-			return m.records.remove(id)
+			return m.removeTombstone(id)
 		})
 	})
 }

@@ -74,6 +74,14 @@ func (d *endingDir) add(e api.Ending) error {
 	return d.saveAll()
 }
 
+// remove forgets what a stale copy of a sandbox has come to, when the real one arrives.
+func (d *endingDir) remove(id string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(d.unsaved, id)
+	_ = os.Remove(d.path(id)) // there is hardly ever one
+}
+
 func (d *endingDir) flush() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()

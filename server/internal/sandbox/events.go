@@ -16,6 +16,8 @@ const (
 	maxHistory = 1000
 	// keptHistories is how many ended sandboxes keep theirs.
 	keptHistories = 1000
+	// keptTemplates is how many a node says that it has cached.
+	keptTemplates = 32
 )
 
 // Event is something that happened to a sandbox.
@@ -94,6 +96,9 @@ func (m *Manager) Census() api.SandboxCounts {
 	}
 	return counts
 }
+
+// Templates lists those that sandboxes have lately started from, each with a tag.
+func (m *Manager) Templates() []string { return slices.Sorted(slices.Values(m.templates.Keys())) }
 
 // Counts returns the present counts.
 func (m *Manager) Counts() Counts {

@@ -7,7 +7,9 @@ import (
 	"time"
 
 	"aenv/internal/crash"
+	"aenv/repo"
 	"aenv/server/api"
+	"aenv/server/internal/template"
 )
 
 // Child is one result of a fork.
@@ -27,49 +29,84 @@ type ForkOptions struct {
 // Fork starts children from one moment of a sandbox, which goes on as it was.
 func (m *Manager) Fork(ctx context.Context, id string, options ForkOptions) (_ []Child, err error) {
 	defer m.measure("fork", id, time.Now(), &err)
-	var settings Settings
-	b := birth{timeout: options.Timeout, origin: api.Origin{SandboxID: id, CheckpointID: options.Checkpoint}}
-	release := func() {}
-	err = m.with(ctx, id, func(s *sandbox, v view) (err error) {
-		m.note(s, "forking", "children", options.Count)
-		settings, b.source, b.secure, b.origin.Template = v.Settings, v.source(), v.AccessToken != "", v.Template
-		if v.State == Running {
-			settings.Egress.Resolved, settings.Harm = v.machine.Egress().Resolved, cmp.Or(v.machine.DiskFailure(), v.Harm)
-		}
-		if options.Checkpoint != 0 {
-			var c Checkpoint
-			c, err = v.checkpoint(options.Checkpoint)
-			b.source, settings.Model = c.source(), c.Model
-		} else if v.State == Running {
-			b.source.Capture, err = v.machine.Checkpoint(false)
-		}
-		release = m.hold(b.source)
-		return err
-	})
+	seed, release, err := m.capture(ctx, id, options)
 	defer release()
 	if err != nil {
 		return nil, err
 	}
 	crash.At("fork.captured")
 	defer crash.At("fork.started")
-	return m.spawnAll(ctx, options.Count, settings, b), nil
+	return m.spawnAll(ctx, options.Count, seed), nil
+}
+
+// capture returns a seed for this node, which serves until release is called.
+func (m *Manager) capture(ctx context.Context, id string, options ForkOptions) (seed Seed, release func(), err error) {
+	release = func() {}
+	err = m.with(ctx, id, func(s *sandbox, v view) (err error) {
+		m.note(s, "forking", "children", options.Count)
+		seed = Seed{
+			Settings: v.Settings, Source: v.source(), Secure: v.AccessToken != "", Timeout: options.Timeout,
+			Origin: api.Origin{Template: v.Template, SandboxID: id, CheckpointID: options.Checkpoint},
+		}
+		if v.State == Running {
+			seed.Egress.Resolved, seed.Harm = v.machine.Egress().Resolved, cmp.Or(v.machine.DiskFailure(), v.Harm)
+		}
+		if options.Checkpoint != 0 {
+			var c Checkpoint
+			c, err = v.checkpoint(options.Checkpoint)
+			seed.Source, seed.Model = c.source(), c.Model
+		} else if v.State == Running {
+			seed.Source.Capture, err = v.machine.Checkpoint(false)
+		}
+		release = m.hold(seed.Source)
+		return err
+	})
+	return seed, release, err
+}
+
+// seedLife is how long a seed's manifest is kept from the collector.
+const seedLife = time.Hour
+
+// Seed captures a sandbox for Spawn on any node, and returns once that is durable.
+func (m *Manager) Seed(ctx context.Context, id string, options ForkOptions) (Seed, error) {
+	seed, release, err := m.capture(ctx, id, options)
+	defer release()
+	if err == nil && seed.Source.Capture != "" {
+		seed.Source.Manifest, err = m.opts.Host.Commit(ctx, seed.Source.Capture)
+	}
+	if seed.Source.Capture = ""; err == nil {
+		name := template.CheckpointDir + "seeds/" + seed.Source.Manifest.Hex()
+		_, err = m.opts.Repo.SetName(ctx, repo.Ref{Name: name, Manifest: seed.Source.Manifest, Expires: time.Now().Add(seedLife)})
+	}
+	return seed, err
+}
+
+// Spawn starts children from another node's seed.
+func (m *Manager) Spawn(ctx context.Context, seed Seed, count int) (_ []Child, err error) {
+	defer m.measure("fork", seed.Origin.SandboxID, time.Now(), &err)
+	if !seed.Source.DiskOnly {
+		if err := m.opts.Host.CanRestore(seed.Model); err != nil {
+			return nil, err
+		}
+	}
+	return m.spawnAll(ctx, count, seed), nil
 }
 
 // CreateMany starts count sandboxes from one template or snapshot.
 func (m *Manager) CreateMany(ctx context.Context, spec Spec, count int) (_ []Child, err error) {
 	defer m.measure("fork", "", time.Now(), &err)
-	settings, b, err := m.prepare(ctx, spec)
+	seed, err := m.prepare(ctx, spec)
 	if err != nil {
 		return nil, err
 	}
-	return m.spawnAll(ctx, count, settings, b), nil
+	return m.spawnAll(ctx, count, seed), nil
 }
 
-func (m *Manager) spawnAll(ctx context.Context, count int, settings Settings, b birth) []Child {
+func (m *Manager) spawnAll(ctx context.Context, count int, seed Seed) []Child {
 	children := make([]Child, count)
 	var starts sync.WaitGroup
 	for i := range children {
-		starts.Go(func() { children[i].Record, children[i].Err = m.spawn(ctx, settings, b) })
+		starts.Go(func() { children[i].Record, children[i].Err = m.spawn(ctx, seed) })
 	}
 	starts.Wait()
 	for _, child := range children {

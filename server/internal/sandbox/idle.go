@@ -50,12 +50,12 @@ func (m *Manager) Reach(ctx context.Context, id string, wake bool, use func(*mac
 		return err
 	}
 	v := *s.now.Load()
-	if wake && (v.AutoResume || v.IdlePause > 0) || s.rollingBack.Load() {
+	if wake && (v.AutoResume || v.IdlePause > 0) || v.Idle && v.Parked || s.replacing.Load() {
 		s.traffic.add(1)
 		defer s.traffic.add(-1)
-		// Taking the turn waits out a pause or a rollback, into which the request would be lost.
+		// Taking the turn waits out a pause, a rollback or a move, into which the request would be lost.
 		err = m.inTurn(ctx, s, func(s *sandbox, now view) (err error) {
-			if wake && now.State == Paused && (now.Idle || now.AutoResume && !now.DiskOnly) {
+			if (wake || now.Parked) && now.State == Paused && (now.Idle || now.AutoResume && !now.DiskOnly) {
 				if _, err = m.resume(s, now.Record, max(now.Lifetime, minWakeTime)); err != nil {
 					m.noteAt(slog.LevelError, s, "cannot resume a sandbox for its traffic", "error", err)
 				}
@@ -109,7 +109,7 @@ func (m *Manager) pauseWhenIdle(s *sandbox, vm *machine.Machine, after time.Dura
 // settleIdle turns an idle sandbox into one that is paused. The caller has the turn.
 func (m *Manager) settleIdle(s *sandbox, v view) error {
 	v.Idle = false
-	if err := m.update(s, v); err != nil {
+	if err := m.amend(s, v); err != nil {
 		return err
 	}
 	s.hurry()

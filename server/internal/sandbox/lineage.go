@@ -1,12 +1,10 @@
 package sandbox
 
 import (
-	"cmp"
 	"fmt"
-	"slices"
 
 	"aenv/server/api"
-	"aenv/server/internal/fault"
+	"aenv/server/internal/lineage"
 )
 
 // Lineage returns the tree of the sandboxes, their checkpoints and their ancestors, depth
@@ -19,30 +17,10 @@ func (m *Manager) Lineage(id string) ([]api.LineageNode, error) {
 	for id := range t.live {
 		t.addSandbox(id)
 	}
-	top := ""
 	if id != "" {
-		if !t.addSandbox(id) {
-			return nil, fault.New(fault.ErrNotFound, "sandbox %.64q was not found", id)
-		}
-		for top = id; t.nodes[t.nodes[top].Parent].Parent != ""; {
-			top = t.nodes[top].Parent
-		}
+		t.addSandbox(id)
 	}
-	children := map[string][]api.LineageNode{}
-	for _, n := range t.nodes {
-		children[n.Parent] = append(children[n.Parent], n)
-	}
-	left, sorted := children[""], []api.LineageNode{}
-	if top != "" {
-		left, children[t.nodes[top].Parent] = []api.LineageNode{t.nodes[t.nodes[top].Parent]}, []api.LineageNode{t.nodes[top]}
-	}
-	newestFirst := func(a, b api.LineageNode) int { return cmp.Or(b.Time.Compare(a.Time), cmp.Compare(b.ID, a.ID)) }
-	for slices.SortFunc(left, newestFirst); len(left) > 0; {
-		n := left[len(left)-1]
-		slices.SortFunc(children[n.ID], newestFirst)
-		left, sorted = append(left[:len(left)-1], children[n.ID]...), append(sorted, n)
-	}
-	return sorted, nil
+	return lineage.Arrange(t.nodes, id)
 }
 
 type tree struct {
@@ -60,8 +38,8 @@ func checkpointNode(sandboxID string, checkpoint int) string {
 
 // addSandbox adds a sandbox and its ancestors, and reports whether the node knows of it.
 func (t *tree) addSandbox(id string) bool {
-	if _, ok := t.nodes[id]; ok {
-		return true
+	if n, ok := t.nodes[id]; ok {
+		return n.State != api.Unknown
 	}
 	n := api.LineageNode{ID: id, Kind: api.SandboxNode, Name: id}
 	var origin api.Origin
@@ -94,6 +72,9 @@ func (t *tree) addOrigin(o api.Origin) string {
 		if parent = checkpointNode(o.SandboxID, o.CheckpointID); t.nodes[parent].ID == "" {
 			parent = o.SandboxID
 		}
+	} else if o.SandboxID != "" { // another node may know more
+		parent = o.SandboxID
+		t.nodes[parent] = api.LineageNode{ID: parent, Kind: api.SandboxNode, Name: parent, State: api.Unknown}
 	}
 	n := api.LineageNode{ID: "template:" + o.Template, Kind: api.TemplateNode, Name: o.Template}
 	switch {

@@ -17,6 +17,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"aenv/internal/cluster"
 	"aenv/repo"
 	"aenv/server/internal/fault"
 	"aenv/server/internal/machine"
@@ -34,6 +35,11 @@ type Options struct {
 	Log       *slog.Logger
 	Meter     *observe.Meter
 	Ready     []*pool.Pool[*Ready]
+
+	// Cluster is nil for a node that is alone. CheckpointInterval, unless zero, is how
+	// often it saves each running sandbox for the others.
+	Cluster            *cluster.Membership
+	CheckpointInterval time.Duration
 
 	// EndingsDir holds how the last KeptEndings sandboxes ended.
 	EndingsDir  string
@@ -69,10 +75,11 @@ type Manager struct {
 	mu        sync.RWMutex
 	sandboxes map[string]*sandbox
 
-	ended    *lru.Cache[string, *history]
-	starting atomic.Int64
-	created  atomic.Int64
-	failed   atomic.Int64
+	ended     *lru.Cache[string, *history]
+	templates *lru.Cache[string, bool] // lately started
+	starting  atomic.Int64
+	created   atomic.Int64
+	failed    atomic.Int64
 }
 
 type sandbox struct {
@@ -85,8 +92,11 @@ type sandbox struct {
 	naming  sync.Mutex
 	history *history
 	traffic traffic
-	// rollingBack is set while its machine is frozen, and about to be replaced.
-	rollingBack atomic.Bool
+	// replacing is set while a rollback or a move has its machine frozen or gone.
+	replacing atomic.Bool
+	offering  atomic.Bool // while offerAgain is at work
+	// adopting is set until its claim names this node, and disowned once that names another.
+	adopting, disowned atomic.Bool
 	// concluding guards concluded, which is set once it has an ending.
 	concluding sync.Mutex
 	concluded  bool

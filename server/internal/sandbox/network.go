@@ -48,7 +48,7 @@ func (m *Manager) SetEgress(ctx context.Context, id string, e Egress) error {
 			return err
 		}
 		v.Egress, v.Egress.Resolved = e, old.Resolved
-		if err := m.update(s, v); err != nil {
+		if err := m.amend(s, v); err != nil {
 			return errors.Join(err, apply(old))
 		}
 		m.note(s, "changed its network rules")

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"aenv/blockdev/blockd"
+	"aenv/internal/cluster"
 	"aenv/repo"
 	"aenv/server/internal/fault"
 	"aenv/server/internal/machine"
@@ -27,7 +28,7 @@ const maxAge = 10 * time.Minute
 
 // NewReadyPool returns a pool for Options.Ready. It follows the template's name
 // when that moves, and stays empty while there is no such template.
-func NewReadyPool(host *machine.Host, templates *template.Catalog, name string, size int) *pool.Pool[*Ready] {
+func NewReadyPool(host *machine.Host, templates *template.Catalog, node *cluster.Membership, name string, size int) *pool.Pool[*Ready] {
 	return pool.New(pool.Recipe[*Ready]{
 		Size: size,
 		Make: func(ctx context.Context) (*Ready, error) {
@@ -35,7 +36,7 @@ func NewReadyPool(host *machine.Host, templates *template.Catalog, name string, 
 			if err != nil {
 				return nil, err
 			}
-			r := Record{ID: newID(), Run: 1, AccessToken: rand.Text(), Settings: Settings{Template: t.Name}}
+			r := Record{ID: newSandboxID(node), Run: 1, AccessToken: rand.Text(), Settings: Settings{Template: t.Name}}
 			launch := machine.Launch{Run: r.runName(), Source: blockd.Source{Manifest: t.Manifest}, Model: t.Model, Init: r.init(true, false)}
 			vm, err := host.StartReady(ctx, launch, !t.Plain)
 			return &Ready{r.ID, r.AccessToken, t.Manifest, vm, time.Now()}, err

@@ -88,6 +88,9 @@ type Record struct {
 	// Idle says that it was paused only by its idle policy. To its owner it is running.
 	Idle bool `json:"idle,omitempty"`
 
+	Ownership
+	Recovery *api.Recovery `json:"recovery,omitempty"`
+
 	Checkpoints []Checkpoint `json:"checkpoints,omitempty"` // oldest first
 	// Head is the checkpoint that it has last taken or gone back to, and LastCheckpoint the highest ever.
 	Head           int `json:"head,omitempty"`
@@ -105,7 +108,15 @@ func (r *Record) Shown() State {
 // Durable reports whether the sandbox is paused and whole in the repository.
 func (r *Record) Durable() bool { return r.State == Paused && r.Capture == "" }
 
-func (r *Record) runName() string { return fmt.Sprintf("%s.%d", r.ID, r.Run) }
+func (r *Record) runName() string {
+	if r.Epoch > 0 { // its numbers may have gone back with it
+		return fmt.Sprintf("%s.%d-%d", r.ID, r.Epoch, r.Run)
+	}
+	return fmt.Sprintf("%s.%d", r.ID, r.Run)
+}
+
+// tombstone is what is kept of a record until its claim and its names are gone.
+func (r *Record) tombstone() Record { return Record{ID: r.ID, State: deleted, Ownership: r.Ownership} }
 
 func (r *Record) source() blockd.Source {
 	return blockd.Source{Capture: r.Capture, Manifest: r.Manifest, DiskOnly: r.DiskOnly}

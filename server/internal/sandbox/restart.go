@@ -30,7 +30,11 @@ func Open(ctx context.Context, opts Options) (*Manager, error) {
 	if m.endings, err = openEndings(opts.EndingsDir, opts.KeptEndings); err != nil {
 		return nil, err
 	}
+	m.templates, _ = lru.New[string, bool](keptTemplates) // fails only for a size below 1
 	records, err := m.records.load(opts.Log)
+	if err == nil {
+		records, err = m.stillOwned(ctx, records)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -43,7 +47,7 @@ func Open(ctx context.Context, opts Options) (*Manager, error) {
 	for i, r := range records {
 		switch {
 		case m.endings.has(r.ID): // the node was killed while it removed the sandbox
-			records[i] = Record{ID: r.ID, State: deleted}
+			records[i] = r.tombstone()
 		case r.State == Running:
 			if consoles[r.ID] = opts.Host.Console(r.runName()); slices.Contains(status.Runs, r.runName()) {
 				runs = append(runs, r.runName())
@@ -94,12 +98,17 @@ func (m *Manager) recover(s *sandbox, v view, status blockd.Status, console []st
 		m.forget(v.ID)
 		s.cancel()
 		m.unnameLater(s)
+	case v.State == Running && !slices.Contains(status.Runs, v.runName()) && v.Saved != nil:
+		m.fallBack(s, v)
 	case v.State == Running && !slices.Contains(status.Runs, v.runName()):
 		lose(api.NodeLost, "the node went down together with its block server, which held the memory and disks")
 	case v.State == Running:
 		if v.machine, err = m.opts.Host.Adopt(s.ctx, v.runName(), v.Model, v.network()); err == nil {
 			m.show(s, v)
 			m.watch(s, v.machine)
+			if v.Saved != nil && v.machine.Tether() != nil {
+				lose(api.NodeLost, "its node lost its lease as it started")
+			}
 		} else if errors.Is(err, fs.ErrNotExist) {
 			lose(api.VMMDied, "its VMM ended while the node was down")
 		} else {
@@ -107,7 +116,7 @@ func (m *Manager) recover(s *sandbox, v view, status blockd.Status, console []st
 			lose(api.VMMDied, "its VMM could not be taken over: "+cause)
 		}
 	case v.Durable() || slices.Contains(status.Captures, v.Capture):
-		m.recoverPaused(s, v)
+		m.recoverPaused(s, v, false)
 	case v.StartedAt.Before(hostBoot()):
 		lose(api.NodeLost, "its capture had not reached the disk whole when the host went down")
 	default:
@@ -125,7 +134,7 @@ func (m *Manager) recoverCheckpoints(s *sandbox, r Record) {
 	}
 	isDeleted := func(id int) bool {
 		_, err := r.checkpoint(id)
-		return err != nil && id <= r.LastCheckpoint
+		return err != nil && id > 0 && id <= r.LastCheckpoint
 	}
 	m.background(func() {
 		m.retry(s.ctx, "removing a name", r.ID, func() error { return m.deleteCheckpointNames(r.ID, isDeleted) })
@@ -140,10 +149,12 @@ func hostBoot() time.Time {
 	return time.Now().Add(-time.Duration(info.Uptime) * time.Second)
 }
 
-func (m *Manager) recoverPaused(s *sandbox, v view) {
+func (m *Manager) recoverPaused(s *sandbox, v view, adopted bool) {
 	m.show(s, v)
-	if !v.Durable() {
+	if !v.Durable() || v.Saved == nil && m.opts.Cluster != nil { // which was paused while the node was alone
 		m.commitLater(s, v.Record)
+	} else if v.Saved != nil && !adopted {
+		m.offerAgain(s)
 	}
 	if left := time.Until(v.EndAt); v.Parked && left > 0 {
 		if _, err := m.resume(s, v.Record, left); err != nil {

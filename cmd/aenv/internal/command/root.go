@@ -68,7 +68,7 @@ func (a *app) root(version string) *cobra.Command {
 		a.pauseCommand(), a.resumeCommand(), a.timeoutCommand(), a.rmCommand(), a.endingCommand())
 	group("Search trees", a.forkCommand(), a.checkpointCommand(), a.rollbackCommand(), a.treeCommand())
 	group("Templates", a.pullCommand(), a.buildCommand(), a.templateCommand(), a.snapshotCommand())
-	root.AddCommand(a.authCommand())
+	root.AddCommand(a.nodeCommand(), a.authCommand())
 	return root
 }
 

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package posixfs
+
+import "os"
+
+func uncache(*os.File) {}

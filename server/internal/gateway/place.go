@@ -1,0 +1,174 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"sync"
+
+	"aenv/internal/cluster"
+	"aenv/server/api"
+	"aenv/server/internal/fault"
+	"aenv/server/internal/rest"
+	"aenv/server/internal/template"
+)
+
+// maxTries is how many nodes one request is offered to.
+const maxTries = 4
+
+var errNoNodes = fault.New(fault.ErrBusy, "the cluster has no node that takes new sandboxes")
+
+// create goes on to another node from one that is away, is full or cannot restore the snapshot.
+func (g *Gateway) create(w http.ResponseWriter, r *http.Request) error {
+	var body struct{ TemplateID, Image string }
+	var many struct{ Count int }
+	data := peek(r)
+	_, _ = json.Unmarshal(data, &body), json.Unmarshal(data, &many) // the node names what is wrong
+	wish := cluster.Wish{Template: template.SnapshotID(cmp.Or(pathID(r), body.TemplateID, body.Image)), Count: min(many.Count, rest.MaxFork)}
+	key := r.Header.Get(api.HeaderIdempotency)
+	return g.relay(w, r, func(x *exchange) (resp *http.Response, err error) {
+		wish.Unfit, _ = g.unfit.Get(wish.Template)
+		for range maxTries {
+			node, bound, failed := g.choose(r.Context(), wish, key)
+			if errors.Is(failed, errNoNodes) && resp == nil && err == nil && wish.Unfit != nil { // let one of them say why
+				wish.Unfit = nil
+				continue
+			} else if failed != nil && resp == nil {
+				return nil, cmp.Or(err, failed)
+			} else if failed != nil {
+				return resp, nil
+			} else if resp != nil {
+				resp.Body.Close()
+			}
+			var refusal *api.Error
+			resp, refusal, err = x.send(node)
+			switch wish.Not = append(wish.Not, node.ID); {
+			case refusal != nil && refusal.Reason == cluster.Incompatible:
+				wish.Unfit = append(slices.Clip(wish.Unfit), node.Identity)
+				g.unfit.Add(wish.Template, wish.Unfit)
+			case refusal != nil && refusal.Code == http.StatusTooManyRequests, errors.Is(err, errUnsent) && !bound:
+			default:
+				return resp, err
+			}
+			if key != "" && g.Store.Unbind(r.Context(), key, node.ID) != nil {
+				return resp, err
+			}
+		}
+		return resp, err
+	})
+}
+
+// choose places a request, unless its idempotency key is bound to a node that may have served it.
+func (g *Gateway) choose(ctx context.Context, wish cluster.Wish, key string) (node *cluster.Node, bound bool, err error) {
+	placed, err := g.Caller.Place(ctx, wish)
+	if err != nil {
+		return nil, false, errNoNodes
+	}
+	id := placed.ID
+	if key != "" {
+		if id, err = g.Store.Bind(ctx, key, placed.ID); err != nil {
+			return nil, false, fault.New(fault.ErrBusy, "cannot note the idempotency key: %w", err)
+		}
+	}
+	if node = g.View.Node(id); node == nil && id == placed.ID { // the scheduler has seen it first
+		node = &cluster.Node{Member: *placed, Alive: context.Background()}
+	} else if node == nil {
+		return nil, false, fault.New(fault.ErrBusy, "node %s, which this idempotency key has gone to, is out of reach", id)
+	}
+	return node, key != "", nil
+}
+
+// fork spreads a large one over several nodes, at the price of a commit.
+func (g *Gateway) fork(w http.ResponseWriter, r *http.Request) error {
+	var body api.Fork
+	id, ctx := pathID(r), r.Context()
+	_ = json.Unmarshal(peek(r), &body) // the node names what is wrong
+	owner := g.View.Node(g.View.Owner(id).Node)
+	if body.Count == nil || g.Spread == 0 || *body.Count <= int64(g.Spread) || owner == nil || len(g.View.Nodes()) < 2 || r.Header.Get(api.HeaderIdempotency) != "" {
+		return g.toSandbox(w, r)
+	}
+	spawn := rest.Spawn{Domain: g.Domain}
+	if _, err := g.Caller.Call(ctx, http.MethodPost, owner.Address, cluster.SeedPath+id, body, &spawn.Seed); err != nil {
+		return g.toSandbox(w, r)
+	}
+	results := make([]api.ForkResult, *body.Count)
+	var starts sync.WaitGroup
+	for part := range slices.Chunk(results, g.Spread) {
+		starts.Go(func() {
+			spawn := spawn
+			spawn.Count = len(part)
+			g.spawn(ctx, spawn, owner, part)
+		})
+	}
+	starts.Wait()
+	rest.WriteJSON(w, http.StatusCreated, results)
+	return nil
+}
+
+// spawn falls back on the source's own node from one that has certainly made no child.
+func (g *Gateway) spawn(ctx context.Context, spawn rest.Spawn, owner *cluster.Node, results []api.ForkResult) {
+	var children []api.ForkResult
+	node, err := g.Caller.Place(ctx, cluster.Wish{Identity: owner.Identity, Count: spawn.Count})
+	if err == nil {
+		_, err = g.Caller.Call(ctx, http.MethodPost, node.Address, cluster.SpawnPath, spawn, &children)
+	}
+	if _, refused := errors.AsType[*cluster.Refusal](err); node == nil || refused {
+		_, err = g.Caller.Call(ctx, http.MethodPost, owner.Address, cluster.SpawnPath, spawn, &children)
+	}
+	if copy(results, children); err != nil {
+		for i := range results {
+			results[i].Error = &api.Error{Code: http.StatusServiceUnavailable, Message: err.Error()}
+		}
+	}
+}
+
+// toBuilder sends all about one template to one node, which has the records of its builds.
+func (g *Gateway) toBuilder(w http.ResponseWriter, r *http.Request) error {
+	name := pathID(r)
+	if name == "" {
+		var body api.NewBuild
+		_ = json.Unmarshal(peek(r), &body) // the node names what is wrong
+		name = cmp.Or(body.Name, body.Alias)
+	}
+	name, _ = template.Split(name)
+	weights, nodes := map[string]string{}, slices.Clone(g.View.Nodes())
+	for _, n := range nodes {
+		if sum := sha256.Sum256([]byte(n.ID + name)); !n.Draining {
+			weights[n.ID] = string(sum[:])
+		}
+	}
+	slices.SortFunc(nodes, func(a, b *cluster.Node) int { return cmp.Compare(weights[b.ID], weights[a.ID]) })
+	return g.toFirst(w, r, nodes)
+}
+
+func (g *Gateway) toAny(w http.ResponseWriter, r *http.Request) error {
+	nodes := g.View.Nodes()
+	at := rand.IntN(len(nodes) + 1)
+	return g.toFirst(w, r, slices.Concat(nodes[at:], nodes[:at]))
+}
+
+func (g *Gateway) toNode(w http.ResponseWriter, r *http.Request) error {
+	node := g.View.Node(pathID(r))
+	if node == nil {
+		return fault.New(fault.ErrNotFound, "node %.64q was not found", pathID(r))
+	}
+	return g.toFirst(w, r, []*cluster.Node{node})
+}
+
+// toFirst passes over the nodes that are away.
+func (g *Gateway) toFirst(w http.ResponseWriter, r *http.Request, nodes []*cluster.Node) error {
+	return g.relay(w, r, func(x *exchange) (resp *http.Response, err error) {
+		err = fault.New(fault.ErrBusy, "the cluster has no node")
+		for _, node := range nodes[:min(len(nodes), maxTries)] {
+			if resp, _, err = x.send(node); !errors.Is(err, errUnsent) {
+				break
+			}
+		}
+		return resp, err
+	})
+}

@@ -1,0 +1,177 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	goruntime "runtime"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"aenv/internal/cluster"
+	"aenv/server/api"
+	"aenv/server/internal/machine"
+	"aenv/server/internal/proxy"
+	"aenv/server/internal/rest"
+	"aenv/server/internal/sandbox"
+)
+
+// member is a node's part in a cluster.
+type member struct {
+	*cluster.Membership
+	home     home
+	host     *machine.Host
+	secret   *cluster.Secret
+	store    *cluster.Store
+	listener net.Listener
+	self     cluster.Member // what never changes
+	// sandboxes is set once they are open. Until then the node takes none.
+	sandboxes atomic.Pointer[sandbox.Manager]
+	draining  atomic.Bool
+	peering   atomic.Pointer[peering]
+
+	stop    context.CancelFunc
+	stopped chan struct{}
+}
+
+// join returns nil for a node that is alone. It waits for etcd, since that says which
+// sandboxes the node still has.
+func join(ctx context.Context, h home, id string, host *machine.Host) (_ *member, err error) {
+	c := h.Cluster
+	if len(c.Schedulers) == 0 {
+		return nil, nil
+	}
+	m := &member{home: h, host: host, stop: func() {}, stopped: make(chan struct{})}
+	if m.secret, m.store, err = c.connect(); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			close(m.stopped)
+			m.close()
+		}
+	}()
+	if m.listener, err = tls.Listen("tcp", c.Listen, m.secret.TLS()); err != nil {
+		return nil, fmt.Errorf("%w (AENV_CLUSTER_LISTEN chooses another address)", err)
+	}
+	m.self = cluster.Member{ID: id, Identity: sandbox.Identity(host.Model(0, 0)), CPUs: goruntime.GOMAXPROCS(0)}
+	if m.self.Address, err = c.advertised(ctx, m.listener.Addr().(*net.TCPAddr), host.Log); err != nil {
+		return nil, err
+	}
+	_, absent := os.Stat(h.path("draining"))
+	m.draining.Store(absent == nil)
+	if m.Membership, err = m.store.Join(ctx, m.describe(), c.Lease.Duration, host.Log); err != nil {
+		return nil, err
+	}
+	host.Log.Info("joined the cluster", "node", id, "address", m.self.Address)
+	ctx, m.stop = context.WithCancel(context.WithoutCancel(ctx))
+	go func() {
+		defer close(m.stopped)
+		m.Keep(ctx, cluster.Hooks{Describe: m.describe, Doubt: host.Fence, Regain: m.regain, Log: host.Log})
+	}()
+	return m, nil
+}
+
+// advertised is by default the address from which the node reaches a scheduler.
+func (c ClusterConfig) advertised(ctx context.Context, bound *net.TCPAddr, log *slog.Logger) (string, error) {
+	if _, _, err := net.SplitHostPort(c.Advertise); err == nil {
+		return c.Advertise, nil
+	} else if c.Advertise != "" || !bound.IP.IsUnspecified() {
+		return net.JoinHostPort(cmp.Or(c.Advertise, bound.IP.String()), strconv.Itoa(bound.Port)), nil
+	}
+	for tries := 0; ; tries++ {
+		conn, err := net.Dial("udp", c.Schedulers[tries%len(c.Schedulers)]) // which sends nothing
+		if err == nil {
+			defer conn.Close()
+			return net.JoinHostPort(conn.LocalAddr().(*net.UDPAddr).IP.String(), strconv.Itoa(bound.Port)), nil
+		} else if tries%30 == 0 {
+			log.Warn("waiting for a route to a scheduler", "error", err)
+		}
+		select {
+		case <-time.After(time.Second):
+		case <-ctx.Done():
+			return "", ctx.Err()
+		}
+	}
+}
+
+func (m *member) regain(ctx context.Context) error {
+	if sandboxes := m.sandboxes.Load(); sandboxes != nil {
+		return sandboxes.Regain(ctx)
+	}
+	return errors.New("the node is starting")
+}
+
+// describe rounds what changes all the time, so that a quiet node writes nothing.
+func (m *member) describe() cluster.Member {
+	self, sandboxes := m.self, m.sandboxes.Load()
+	free, total, _ := m.home.room() // without it the node looks full
+	grain := max(1, total.Memory/64)
+	self.TotalMemory, self.FreeMemory, self.Draining = total.Memory, free.Memory/grain*grain, sandboxes == nil || m.draining.Load()
+	if sandboxes != nil {
+		self.Starting, self.Templates = int(sandboxes.Counts().Starting), sandboxes.Templates()
+	}
+	if p := m.peering.Load(); p != nil {
+		self.PeerKey, self.PeerAddress, self.Packs = p.key, self.Address, p.packs
+	}
+	return self
+}
+
+// service adds draining to a node's routes. It lasts through restarts.
+func (m *member) service(sandboxes *sandbox.Manager) rest.ClusterService {
+	peers := m.home.Cluster.caller(m.secret, nil)
+	return rest.ClusterService{
+		Drain: func(ctx context.Context) api.Drain {
+			if err := writeFile(m.home.path("draining"), nil, 0o600); err != nil {
+				m.host.Log.Warn("the node will take sandboxes again after a restart", "error", err)
+			}
+			m.draining.Store(true)
+			m.Changed()
+			return sandboxes.Drain(ctx, peers)
+		},
+		Undrain: func() {
+			_ = os.Remove(m.home.path("draining")) // there may be none
+			m.draining.Store(false)
+			m.Changed()
+		},
+	}
+}
+
+// handler serves gateways as if their clients had come themselves, and the members' own routes.
+func (m *member) handler(service rest.Service) http.Handler {
+	guests := &proxy.Proxy{Sandboxes: service.Sandboxes, APIKey: m.secret.APIKey}
+	service.APIKey, service.Cluster.Signer = m.secret.APIKey, guests.Signer
+	byDomain, _ := lru.New[string, http.Handler](16) // fails only for a size below 1
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		domain := r.Header.Get(cluster.HeaderDomain)
+		routes, ok := byDomain.Get(domain)
+		if !ok {
+			service := service
+			service.Domain = domain
+			routes = guests.Before(service.Handler())
+			byDomain.Add(domain, routes)
+		}
+		r.Header.Del(cluster.HeaderDomain)
+		if r.RemoteAddr = net.JoinHostPort(r.Header.Get("X-Forwarded-For"), "0"); r.Header.Get("X-Forwarded-Proto") != "https" {
+			r.TLS = nil
+		}
+		routes.ServeHTTP(w, r)
+	})
+}
+
+func (m *member) close() {
+	m.stop()
+	<-m.stopped
+	if m.store.Close(); m.listener != nil {
+		m.listener.Close()
+	}
+}
