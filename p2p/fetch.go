@@ -19,6 +19,7 @@ type request struct {
 	chunks    []repo.Chunk
 	positions []int
 	plain     uint32
+	fair      bool // it has most of the patience left
 }
 
 // Fetch calls got at most once for each chunk, with verified bytes that it may keep. The calls may
@@ -40,8 +41,16 @@ func (n *Node) Fetch(ctx context.Context, chunks []repo.Chunk, got func(i int, s
 				return
 			}
 			// A peer is not at fault for a request that has spent its time in the queue.
-			fair := time.Until(deadline) > n.patience/2
-			if err := n.ask(ctx, r, deadline, got); n.ctx.Err() == nil && (fair || errors.Is(err, errLied)) {
+			began, gave := time.Now(), false
+			r.fair = time.Until(deadline) > n.patience/2
+			err := n.ask(ctx, r, deadline, func(i int, stored, plain []byte) {
+				gave = true
+				got(i, stored, plain)
+			})
+			if err == nil && !gave && time.Since(began) > n.patience/2 {
+				err = errors.New("it was slow to give nothing")
+			}
+			if n.ctx.Err() == nil && (r.fair || errors.Is(err, errLied)) {
 				r.peer.judge(err)
 			}
 		})
@@ -78,8 +87,8 @@ func (n *Node) ask(ctx context.Context, r *request, deadline time.Time, got func
 			return err
 		}
 		answered, err := exchange(conn, r, deadline, got)
-		if err == nil {
-			return nil
+		if err == nil || !r.fair {
+			return err
 		}
 		r.peer.hangUp(conn)
 		if fresh || answered || errors.Is(err, errLied) || ctx.Err() != nil || r.peer.avoided(time.Now()) {

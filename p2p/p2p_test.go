@@ -109,7 +109,11 @@ func TestAFaultyPeerIsAvoided(t *testing.T) {
 		"short":  func(_ context.Context, data []byte) ([]byte, error) { return data[1:], nil },
 		"long":   func(_ context.Context, data []byte) ([]byte, error) { return append(data, 0), nil },
 		"silent": func(ctx context.Context, _ []byte) ([]byte, error) { <-ctx.Done(); return nil, ctx.Err() },
-		"dead":   nil,
+		"tardy": func(context.Context, []byte) ([]byte, error) {
+			time.Sleep(1500 * time.Millisecond)
+			return nil, repo.ErrNotFound
+		},
+		"dead": nil,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

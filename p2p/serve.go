@@ -60,8 +60,7 @@ func (n *Node) answer(stream *iroh.Stream, source Source) {
 	if err != nil {
 		return
 	}
-	// A slow store is no fault of this node's, so it says in time that it has nothing.
-	ctx, cancel := context.WithTimeout(n.ctx, n.patience*3/4)
+	ctx, cancel := context.WithDeadline(n.ctx, stream.Deadline)
 	defer cancel()
 	stored, err := source.ReadStored(ctx, chunks)
 	if err != nil {

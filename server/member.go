@@ -129,19 +129,23 @@ func (m *member) describe() cluster.Member {
 // service adds draining to a node's routes. It lasts through restarts.
 func (m *member) service(sandboxes *sandbox.Manager) rest.ClusterService {
 	peers := m.home.Cluster.caller(m.secret, nil)
+	setDraining := func(on bool) {
+		sandboxes.SetDraining(on)
+		m.draining.Store(on)
+		m.Changed()
+	}
+	setDraining(m.draining.Load())
 	return rest.ClusterService{
 		Drain: func(ctx context.Context) api.Drain {
 			if err := writeFile(m.home.path("draining"), nil, 0o600); err != nil {
 				m.host.Log.Warn("the node will take sandboxes again after a restart", "error", err)
 			}
-			m.draining.Store(true)
-			m.Changed()
+			setDraining(true)
 			return sandboxes.Drain(ctx, peers)
 		},
 		Undrain: func() {
 			_ = os.Remove(m.home.path("draining")) // there may be none
-			m.draining.Store(false)
-			m.Changed()
+			setDraining(false)
 		},
 	}
 }

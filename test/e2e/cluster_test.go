@@ -4,11 +4,15 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -27,7 +31,8 @@ var clusterSteps = []struct {
 	run  func(*testing.T, *fleet)
 }{
 	{"SDK", stepSDK}, {"Lists", stepLists}, {"Strangers", stepStrangers}, {"Writes", stepWrites}, {"Fork", stepFork}, {"Drain", stepDrain},
-	{"Gateway", stepGateway}, {"Outage", stepOutage}, {"CutOff", stepCutOff}, {"Crash", stepCrash}, {"Checkpoints", stepCheckpoints},
+	{"Gateway", stepGateway}, {"Outage", stepOutage}, {"CutOff", stepCutOff}, {"Crash", stepCrash}, {"Stop", stepStop}, {"CrashInResume", stepCrashInResume},
+	{"Checkpoints", stepCheckpoints},
 }
 
 func testCluster(t *testing.T, f *fleet) {
@@ -37,6 +42,8 @@ func testCluster(t *testing.T, f *fleet) {
 			return
 		}
 	}
+	// Every sandbox has been deleted, so no node may have left a name of one behind.
+	await(t, "the removal of all sandboxes' names", func() bool { return !strings.Contains(f.aenvRepo(t, "ls"), "checkpoints/") })
 }
 
 func TestClusterOnS3(t *testing.T) { testCluster(t, newFleet(t, true, 1, nil)) }
@@ -97,6 +104,14 @@ func stepStrangers(t *testing.T, f *fleet) {
 	code, _ = f.request(t, "POST "+cluster.SpawnPath, "{}")
 	require.Equal(t, http.StatusNotImplemented, code)
 
+	conn, err := net.Dial("tcp", f.checker.target)
+	require.NoError(t, err)
+	defer conn.Close()
+	fmt.Fprintf(conn, "POST x:http://h%s HTTP/1.0\r\nX-API-Key: %s\r\n\r\n", cluster.SpawnPath, f.process.APIKey())
+	answer, err := io.ReadAll(conn)
+	require.NoError(t, err)
+	require.Contains(t, string(answer), "not a path")
+
 	other, err := cluster.NewSecret(strings.Repeat("x", 32))
 	require.NoError(t, err)
 	_, err = (&cluster.Caller{Transport: other.Transport()}).Call(t.Context(), http.MethodGet, f.ip(1)+":9090", "/", nil, nil)
@@ -127,7 +142,7 @@ func stepWrites(t *testing.T, f *fleet) {
 	require.NoError(t, err)
 	t.Logf("its record has %d bytes", len(claim.Offer.Record))
 	b.resume()
-	require.EqualValues(t, 2, writes(b))
+	require.EqualValues(t, 3, writes(b))
 	require.NoError(t, f.Delete(t.Context(), b.SandboxID))
 	await(t, "the end of its claim", func() bool { return writes(b) == 0 })
 
@@ -292,6 +307,39 @@ func stepCrash(t *testing.T, f *fleet) {
 	f.run(m)
 	_, err := m.Get(t.Context(), paused.SandboxID)
 	require.Equal(t, http.StatusNotFound, status(err), err)
+}
+
+// stepStop ends a node in order, with no drain.
+func stepStop(t *testing.T, f *fleet) {
+	m := f.members[1]
+	b := f.counting(t, m)
+	m.stop(t)
+	require.Equal(t, "2", b.run(count))
+	require.Nil(t, b.info().Recovery)
+	f.run(m)
+	require.Equal(t, "3", b.run(count))
+}
+
+func stepCrashInResume(t *testing.T, f *fleet) {
+	m := f.members[2]
+	_, b := f.strand(t, m)
+	var blockServer int
+	for pid, text := range m.processes() {
+		if strings.Contains(text, "block-server") {
+			blockServer, _ = strconv.Atoi(pid)
+		}
+	}
+	require.NotZero(t, blockServer)
+	require.NoError(t, syscall.Kill(blockServer, syscall.SIGSTOP)) // which holds the resume up
+	go func() { _, _ = m.Connect(t.Context(), b.SandboxID, api.Connect{}) }()
+	await(t, "the resume to begin", func() bool { offer := f.view.Owner(b.SandboxID).Offer; return offer == nil || offer.Running })
+	m.crash(t)
+	f.awaitGone(m)
+	require.NotNil(t, f.view.Owner(b.SandboxID).Offer)
+	await(t, "a scheduler to move it", func() bool { return f.view.Owner(b.SandboxID).Node != m.id })
+	b.resume()
+	require.Equal(t, "2", b.run(count))
+	f.run(m)
 }
 
 func stepCheckpoints(t *testing.T, f *fleet) {

@@ -46,6 +46,7 @@ var described = sync.OnceValues(func() (routers.Router, error) {
 // or SDK gets against the OpenAPI description.
 type replyChecker struct {
 	server *httptest.Server
+	target string // the API's own HOST:PORT
 
 	mu     sync.Mutex
 	faults []error
@@ -59,6 +60,7 @@ func (n *node) checkReplies() error {
 	}
 	c := &n.checker
 	c.stop()
+	c.target = target.Host
 	c.server = httptest.NewServer(&httputil.ReverseProxy{
 		FlushInterval: -1,
 		Rewrite: func(pr *httputil.ProxyRequest) {

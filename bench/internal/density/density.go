@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"syscall"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -83,8 +82,7 @@ func (b *bench) crowd() (err error) {
 	if err := b.rig.Stop(); err != nil {
 		return err
 	}
-	syscall.Sync()
-	if err := os.WriteFile("/proc/sys/vm/drop_caches", []byte("3"), 0); err != nil {
+	if err := settle.PageCache(); err != nil {
 		return err
 	}
 	settle.CPU()

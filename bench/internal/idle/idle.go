@@ -71,6 +71,9 @@ func Run(ctx context.Context, o Options) (r *report.Report, err error) {
 }
 
 func group(ctx context.Context, o Options, node *rig.Rig, policy int64) (out outcome, err error) {
+	if err := settle.PageCache(); err != nil {
+		return out, err
+	}
 	if err := node.Start(ctx, "[pool]\nsandboxes = {base = 0}\n"); err != nil {
 		return out, err
 	}

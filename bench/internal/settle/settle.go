@@ -36,6 +36,12 @@ func busyTicks() int64 {
 	return user + nice + system
 }
 
+// PageCache empties it, so that the host's free memory moves only with what follows.
+func PageCache() error {
+	unix.Sync()
+	return os.WriteFile("/proc/sys/vm/drop_caches", []byte("3"), 0)
+}
+
 // Memory touches and frees some memory, which the kernel hands out first. A host
 // that is itself a VM may give idle free memory back to its hypervisor, and then
 // takes several times longer to allocate, for whichever side happens to meet it.

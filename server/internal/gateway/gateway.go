@@ -116,6 +116,9 @@ func (g *Gateway) Alone() http.Handler { return g.before(proxy.NothingElse()) }
 
 func (g *Gateway) before(next http.Handler) http.Handler {
 	return g.serve(func(w http.ResponseWriter, r *http.Request) error {
+		if r.URL.Opaque != "" { // a node would find another path in it
+			return fault.New(fault.ErrInvalid, "the request's target is not a path")
+		}
 		target, refusal := proxy.Route(r, g.Domain, g.signer)
 		if refusal != nil {
 			return refusal

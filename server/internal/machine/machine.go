@@ -147,7 +147,7 @@ func (m *Machine) Stop() {
 		var err error
 		if m.vm != nil {
 			err = m.vm.Stop()
-			m.untether()
+			m.Untether()
 			m.guest.Close()
 			m.transport.CloseIdleConnections()
 		}

@@ -27,6 +27,8 @@ type Launch struct {
 	Urgent bool
 	// Admitted says that the node has had room for it until just now, so it need not wait at all.
 	Admitted bool
+	// Tethered has Tether called as soon as there is a VMM.
+	Tethered bool
 }
 
 // Network is what a machine may reach, and what of it may be reached.
@@ -122,6 +124,11 @@ func (m *Machine) start(ctx context.Context, l Launch) error {
 	crash.At("start.restored")
 	m.attach(vm)
 	m.clock.Lap("vmm")
+	if l.Tethered {
+		if err := m.Tether(); err != nil {
+			return err
+		}
+	}
 	return m.init(ctx, l.Init)
 }
 

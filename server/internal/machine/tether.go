@@ -20,16 +20,25 @@ type tethers struct {
 }
 
 // Tether has the machine's VMM stopped by Fence, and by the kernel when this process
-// ends in any way. Repeating it is no error.
+// ends in any way. After a Fence it stops the VMM at once, and gives ErrFenced. It may be repeated.
 func (m *Machine) Tether() error {
 	t := &m.host.tethers
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if _, ok := t.pipes[m]; t.fenced {
-		return ErrFenced
-	} else if ok {
-		return nil
+	if _, ok := t.pipes[m]; !ok {
+		if err := t.add(m); err != nil {
+			return err
+		}
 	}
+	if t.fenced {
+		t.set(true)
+		return ErrFenced
+	}
+	return nil
+}
+
+// add needs mu.
+func (t *tethers) add(m *Machine) error {
 	// Closing either end of a pipe signals the owner of the other.
 	var pipe [2]int
 	err := unix.Pipe2(pipe[:], unix.O_CLOEXEC)
@@ -61,17 +70,20 @@ func disarm(pipe [2]int) {
 	unix.Close(pipe[1])
 }
 
-func (m *Machine) untether() {
+// Untether undoes Tether, and lets the VMM go on.
+func (m *Machine) Untether() {
 	t := &m.host.tethers
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if pipe, ok := t.pipes[m]; ok {
 		disarm(pipe)
-		delete(t.pipes, m)
+		if delete(t.pipes, m); t.fenced && m.alive.Err() == nil {
+			_ = unix.Kill(m.vm.PID(), unix.SIGCONT) // it may just have exited
+		}
 	}
 }
 
-// Fence stops every tethered VMM, and lets no other be tethered, until an Unfence.
+// Fence stops every tethered VMM until an Unfence.
 func (h *Host) Fence() {
 	h.tethers.mu.Lock()
 	defer h.tethers.mu.Unlock()

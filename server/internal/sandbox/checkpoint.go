@@ -74,7 +74,12 @@ func (m *Manager) Checkpoint(ctx context.Context, id, name string, flush bool) (
 		}
 		defer m.hold(c.source())()
 		v.Checkpoints, v.Head, v.LastCheckpoint, v.Named = append(slices.Clip(v.Checkpoints), c), c.ID, c.ID, true
-		if c.Capture == "" { // the sandbox's own name will move on
+		if c.Capture == "" && v.Saved != nil { // another node may have it, and have given this number out
+			reserved := *s.now.Load()
+			reserved.LastCheckpoint = c.ID
+			err = m.amend(s, reserved)
+		}
+		if c.Capture == "" && err == nil { // the sandbox's own name will move on
 			err = m.nameCheckpoint(ctx, s, c, false)
 		}
 		if err == nil {

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"aenv/internal/cluster"
@@ -19,9 +18,8 @@ import (
 // first offered to other nodes. From then on its node asks etcd before it runs it.
 type Ownership struct {
 	Epoch int `json:"epoch,omitempty"`
-	// Claimed says that etcd may have a claim, and Confirmed that it has had one.
-	Claimed   bool `json:"claimed,omitempty"`
-	Confirmed bool `json:"confirmed,omitempty"`
+	// Claimed says that etcd may have a claim.
+	Claimed bool `json:"claimed,omitempty"`
 	// Saved is set before it is offered, and cleared only after the offer is withdrawn.
 	Saved *Saved `json:"saved,omitempty"`
 }
@@ -46,7 +44,7 @@ var errTaken = fault.New(fault.ErrNotFound, "the sandbox was not found: another 
 
 func (m *Manager) owns(r *Record, claim *cluster.Claim) bool {
 	if claim == nil {
-		return !r.Confirmed
+		return r.Epoch == 0
 	}
 	return claim.Node == m.opts.Cluster.ID && claim.Epoch == r.Epoch
 }
@@ -73,7 +71,7 @@ func (m *Manager) disown(s *sandbox) {
 	s.concluded = true
 	v := s.now.Load()
 	m.note(s, "another node has taken it over")
-	m.forget(v.ID)
+	m.forget(s)
 	if s.cancel(); v.machine != nil {
 		v.machine.Stop()
 	}
@@ -86,6 +84,8 @@ func (m *Manager) offer(s *sandbox, r Record) (Record, error) {
 		v := *s.now.Load()
 		if !m.owns(&v.Record, now) {
 			return nil, errTaken
+		} else if s.releasing.Load() {
+			return nil, fault.New(fault.ErrBusy, "sandbox %s is being deleted", r.ID)
 		}
 		claim := &cluster.Claim{Node: m.opts.Cluster.ID, Epoch: r.Epoch}
 		if r.Claimed = true; r.Saved == nil {
@@ -103,7 +103,6 @@ func (m *Manager) offer(s *sandbox, r Record) (Record, error) {
 		}
 		return claim, err
 	})
-	r.Confirmed = true
 	return r, m.classify(s, err)
 }
 
@@ -173,23 +172,35 @@ func (m *Manager) unsaveLater(id string, manifest repo.Digest) {
 	m.background(func() { _ = m.deleteName(savedName(id, manifest)) })
 }
 
-// reclaim makes sure that no other node can start the sandbox, and returns its record as
-// it is to run. The caller has the turn.
+// reclaim makes sure that no other node can start the sandbox while this one has its lease,
+// and returns its record as it is to run. The caller has the turn.
 func (m *Manager) reclaim(s *sandbox, r Record) (Record, error) {
 	if r.Saved == nil {
 		return r, nil
 	}
-	old, next := *r.Saved, r
-	if old.Behind, next.State, next.Saved = true, Running, nil; m.opts.CheckpointInterval > 0 {
-		next.Saved = &old
+	behind, next := *r.Saved, r
+	if behind.Behind, next.Saved = true, &behind; m.opts.CheckpointInterval > 0 {
+		next.State = Running
 	}
 	next, err := m.offer(s, next)
 	r.Ownership = next.Ownership
 	return r, err
 }
 
-// offerAgain follows a start that has failed, or a restart, either of which may have left
-// a durable sandbox's offer withdrawn.
+// withdraw ends the offer of a sandbox that has started, unless it is to have periodic checkpoints.
+func (m *Manager) withdraw(s *sandbox, r Record, vm *machine.Machine) (_ Record, err error) {
+	if r.Saved == nil || m.opts.CheckpointInterval > 0 {
+		return r, nil
+	}
+	r.Saved = nil
+	if r, err = m.offer(s, r); err == nil {
+		vm.Untether()
+	}
+	return r, err
+}
+
+// offerAgain keeps trying to bring a durable sandbox's offer up to date, which a failed start
+// or a restart may have left otherwise.
 func (m *Manager) offerAgain(s *sandbox) {
 	if s.offering.Swap(true) {
 		return
@@ -214,7 +225,9 @@ func (m *Manager) release(ctx context.Context, r Record) error {
 	}
 	return m.opts.Cluster.Change(ctx, r.ID, func(now *cluster.Claim) (*cluster.Claim, error) {
 		switch {
-		case now != nil && !m.owns(&r, now):
+		case now != nil && now.Ended:
+			return now, nil
+		case !m.owns(&r, now):
 			return nil, errTaken
 		case r.Epoch == 0:
 			return nil, nil
@@ -226,12 +239,12 @@ func (m *Manager) release(ctx context.Context, r Record) error {
 // Check gives a sandbox up if another node has taken it over.
 func (m *Manager) Check(ctx context.Context, id string) error {
 	s, unknown := m.find(id)
-	if unknown != nil || s.now.Load().Saved == nil {
+	if unknown != nil || s.adopting.Load() || s.now.Load().Saved == nil {
 		return nil //nolint:nilerr // There is nothing to give up.
 	}
 	before := s.now.Load().Record
 	claim, err := m.opts.Cluster.Claim(ctx, id)
-	if err != nil || m.owns(&before, claim) || s.adopting.Load() {
+	if err != nil || m.owns(&before, claim) {
 		return err
 	}
 	m.disown(s)
@@ -264,22 +277,20 @@ func (m *Manager) NodeID() string {
 	return m.opts.Cluster.ID
 }
 
-// stillOwned leaves out the records of sandboxes that were taken while the node was down.
-func (m *Manager) stillOwned(ctx context.Context, records []Record) (_ []Record, err error) {
-	records = slices.DeleteFunc(records, func(r Record) bool {
-		if r.Saved == nil || r.State == deleted || err != nil {
-			return false
+// stillOwned makes tombstones of the records of sandboxes that were taken while the node was down.
+func (m *Manager) stillOwned(ctx context.Context, records []Record) error {
+	for i, r := range records {
+		if r.Saved == nil || r.State == deleted {
+			continue
 		} else if m.opts.Cluster == nil {
-			err = fmt.Errorf("sandbox %s belongs to a cluster, whose other nodes may be running it: set [cluster] again, and drain the node first", r.ID)
-			return false
+			return fmt.Errorf("sandbox %s belongs to a cluster, whose other nodes may be running it: set [cluster] again, and drain the node first", r.ID)
 		}
-		var claim *cluster.Claim
-		if claim, err = m.opts.Cluster.Claim(ctx, r.ID); err != nil || m.owns(&r, claim) {
-			return false
+		if claim, err := m.opts.Cluster.Claim(ctx, r.ID); err != nil {
+			return err
+		} else if !m.owns(&r, claim) {
+			m.opts.Log.Info("another node has taken it over", "sandbox", r.ID)
+			records[i] = r.tombstone()
 		}
-		m.opts.Log.Info("another node has taken it over", "sandbox", r.ID)
-		err = m.records.remove(r.ID)
-		return true
-	})
-	return records, err
+	}
+	return nil
 }

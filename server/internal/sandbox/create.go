@@ -69,6 +69,8 @@ func (m *Manager) prepare(ctx context.Context, spec Spec) (_ Seed, err error) {
 	if err != nil {
 		m.failed.Add(1)
 		return Seed{}, err
+	} else if m.draining.Load() {
+		return Seed{}, errDraining
 	}
 	settings := spec.Settings
 	settings.Template, settings.Model, settings.DiskBytes, settings.Image = t.Name, t.Model, t.DiskBytes, t.Image
@@ -139,7 +141,7 @@ func (m *Manager) spawn(ctx context.Context, seed Seed) (Record, error) {
 func (m *Manager) start(s *sandbox, r Record, source blockd.Source, timeout time.Duration) (_ Record, err error) {
 	saved := r.Saved
 	defer func() {
-		if err != nil && saved != nil {
+		if v := *s.now.Load(); err != nil && v.Durable() && saved != nil && m.amend(s, v) != nil {
 			m.offerAgain(s)
 		}
 	}()
@@ -152,10 +154,10 @@ func (m *Manager) start(s *sandbox, r Record, source blockd.Source, timeout time
 	first := r.Run == 0
 	vm, err := m.launch(s, &r, machine.Launch{
 		Source: source, Model: r.Model, Network: r.network(), Init: r.init(first, source.DiskOnly),
-		Urgent: !first, Admitted: r.Parked,
+		Urgent: !first, Admitted: r.Parked, Tethered: r.Saved != nil,
 	})
 	if err != nil {
-		return Record{}, err
+		return Record{}, m.classify(s, err)
 	}
 	if source.DiskOnly {
 		if err := template.RunStart(s.ctx, vm, r.Image, r.AccessToken); err != nil {
@@ -169,8 +171,8 @@ func (m *Manager) start(s *sandbox, r Record, source blockd.Source, timeout time
 	}
 	r.State, r.ExpiresAt, r.Parked, r.Idle = Running, time.Time{}, false, false
 	r.Capture, r.Manifest, r.DiskOnly = "", repo.Digest{}, false
-	if err = vm.Err(); err == nil && r.Saved != nil {
-		err = m.classify(s, vm.Tether())
+	if err = vm.Err(); err == nil {
+		r, err = m.withdraw(s, r, vm)
 	}
 	if err == nil { // else a resume would give up its capture for a dead machine
 		err = m.update(s, view{r, vm})

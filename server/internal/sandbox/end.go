@@ -129,9 +129,12 @@ func (m *Manager) Delete(id string) error {
 		return err
 	}
 	if r := s.now.Load().Record; r.Saved != nil { // no other node may bring it back
+		s.releasing.Store(true)
 		if err := m.release(m.ctx, r); errors.Is(err, errTaken) {
 			return cmp.Or(m.Check(m.ctx, id), err)
 		} else if err != nil {
+			s.releasing.Store(false)
+			m.offerAgain(s)
 			return m.classify(s, err)
 		}
 	}
@@ -149,15 +152,15 @@ func (m *Manager) Delete(id string) error {
 	return nil
 }
 
-func (m *Manager) forget(id string) {
+// forget leaves a later copy that has come back from another node.
+func (m *Manager) forget(s *sandbox) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	s := m.sandboxes[id]
-	if s != nil {
+	if id := s.now.Load().ID; m.sandboxes[id] == s {
 		s.history.dropSamples()
 		m.ended.Add(id, s.history)
+		delete(m.sandboxes, id)
 	}
-	delete(m.sandboxes, id)
 }
 
 // destroy removes a sandbox whose turn the caller holds. Its committers
@@ -167,15 +170,14 @@ func (m *Manager) destroy(s *sandbox) {
 	if v.State == deleted {
 		return
 	}
-	m.forget(v.ID)
+	m.forget(s)
 	s.cancel()
 	tombstone := v.tombstone()
-	v.Named = v.Named && !s.disowned.Load() // its names are its new owner's
 	m.show(s, view{Record: tombstone})
 	// The record stays as a tombstone until the names are gone. Where even that
 	// cannot be written, a stray name is better than a sandbox that comes back.
-	if !v.Named || m.records.save(tombstone) != nil {
-		if err := m.records.remove(v.ID); err != nil {
+	if !v.Named || m.unlessBack(v.ID, func() error { return m.records.save(tombstone) }) != nil {
+		if err := m.removeTombstone(v.ID); err != nil {
 			m.opts.Log.Error("cannot remove a record", "sandbox", v.ID, "error", err)
 		}
 	}
@@ -208,14 +210,18 @@ func (m *Manager) deleteCheckpointNames(id string, unwanted func(checkpoint int)
 	return nil
 }
 
-// removeTombstone leaves the record of a sandbox that has come back from another node.
-func (m *Manager) removeTombstone(id string) error {
+// unlessBack changes the record of a forgotten sandbox, unless that has come back from another node.
+func (m *Manager) unlessBack(id string, change func() error) error {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	if m.sandboxes[id] != nil {
 		return nil
 	}
-	return m.records.remove(id)
+	return change()
+}
+
+func (m *Manager) removeTombstone(id string) error {
+	return m.unlessBack(id, func() error { return m.records.remove(id) })
 }
 
 func (m *Manager) unnameLater(s *sandbox) {
@@ -227,7 +233,7 @@ func (m *Manager) unnameLater(s *sandbox) {
 		defer s.naming.Unlock()
 		crash.At("unname.begun")
 		m.retry(m.ctx, "removing a name", id, func() error {
-			if err := m.release(m.ctx, r); errors.Is(err, errTaken) {
+			if err := m.release(m.ctx, r); errors.Is(err, errTaken) { // its names are its new owner's
 				m.endings.remove(id)
 				return m.removeTombstone(id)
 			} else if err != nil {

@@ -114,7 +114,7 @@ func (m *Manager) conclude(s *sandbox, e api.Ending) bool {
 	} else {
 		m.noteAt(slog.LevelError, s, "failed", "reason", e.Reason, "infrastructure", e.Infrastructure, "cause", e.Message, "console", strings.Join(e.Console, "\n"))
 	}
-	m.forget(v.ID)
+	m.forget(s)
 	s.cancel()
 	return true
 }

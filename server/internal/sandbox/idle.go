@@ -50,7 +50,7 @@ func (m *Manager) Reach(ctx context.Context, id string, wake bool, use func(*mac
 		return err
 	}
 	v := *s.now.Load()
-	if wake && (v.AutoResume || v.IdlePause > 0) || v.Idle && v.Parked || s.replacing.Load() {
+	if wake && (v.AutoResume || v.IdlePause > 0) || v.Parked || s.replacing.Load() {
 		s.traffic.add(1)
 		defer s.traffic.add(-1)
 		// Taking the turn waits out a pause, a rollback or a move, into which the request would be lost.

@@ -77,6 +77,8 @@ type Manager struct {
 
 	ended     *lru.Cache[string, *history]
 	templates *lru.Cache[string, bool] // lately started
+	draining  atomic.Bool
+	adopting  atomic.Int64
 	starting  atomic.Int64
 	created   atomic.Int64
 	failed    atomic.Int64
@@ -94,7 +96,8 @@ type sandbox struct {
 	traffic traffic
 	// replacing is set while a rollback or a move has its machine frozen or gone.
 	replacing atomic.Bool
-	offering  atomic.Bool // while offerAgain is at work
+	// offering is set while offerAgain is at work, and releasing from when a delete removes its claim.
+	offering, releasing atomic.Bool
 	// adopting is set until its claim names this node, and disowned once that names another.
 	adopting, disowned atomic.Bool
 	// concluding guards concluded, which is set once it has an ending.

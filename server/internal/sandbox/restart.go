@@ -17,6 +17,7 @@ import (
 
 	"aenv/blockdev/blockd"
 	"aenv/server/api"
+	"aenv/server/internal/machine"
 )
 
 // Open takes over what an earlier process left: it adopts running sandboxes,
@@ -33,7 +34,7 @@ func Open(ctx context.Context, opts Options) (*Manager, error) {
 	m.templates, _ = lru.New[string, bool](keptTemplates) // fails only for a size below 1
 	records, err := m.records.load(opts.Log)
 	if err == nil {
-		records, err = m.stillOwned(ctx, records)
+		err = m.stillOwned(ctx, records)
 	}
 	if err != nil {
 		return nil, err
@@ -89,25 +90,29 @@ func (m *Manager) each(all []*sandbox, do func(*sandbox, view)) {
 
 func (m *Manager) recover(s *sandbox, v view, status blockd.Status, console []string) {
 	lose := func(reason, message string) {
-		m.end(s, api.Ending{Reason: reason, Message: message, Infrastructure: true, Console: console})
+		if v.Saved != nil {
+			m.fallBack(s, v)
+		} else {
+			m.end(s, api.Ending{Reason: reason, Message: message, Infrastructure: true, Console: console})
+		}
 	}
 	m.recoverCheckpoints(s, v.Record)
 	var err error
 	switch {
 	case v.State == deleted:
-		m.forget(v.ID)
+		m.forget(s)
 		s.cancel()
 		m.unnameLater(s)
-	case v.State == Running && !slices.Contains(status.Runs, v.runName()) && v.Saved != nil:
-		m.fallBack(s, v)
 	case v.State == Running && !slices.Contains(status.Runs, v.runName()):
 		lose(api.NodeLost, "the node went down together with its block server, which held the memory and disks")
 	case v.State == Running:
 		if v.machine, err = m.opts.Host.Adopt(s.ctx, v.runName(), v.Model, v.network()); err == nil {
 			m.show(s, v)
 			m.watch(s, v.machine)
-			if v.Saved != nil && v.machine.Tether() != nil {
-				lose(api.NodeLost, "its node lost its lease as it started")
+			if v.Saved != nil {
+				if err := v.machine.Tether(); err != nil && !errors.Is(err, machine.ErrFenced) {
+					m.end(s, api.Ending{Reason: api.VMMDied, Message: "its VMM could not be taken over: " + err.Error(), Infrastructure: true})
+				}
 			}
 		} else if errors.Is(err, fs.ErrNotExist) {
 			lose(api.VMMDied, "its VMM ended while the node was down")
@@ -167,9 +172,10 @@ func (m *Manager) recoverPaused(s *sandbox, v view, adopted bool) {
 // sandbox, for the next Open to resume. It returns how many run on; those need the
 // block server.
 func (m *Manager) Close(park bool) (running int) {
-	m.mu.Lock()
-	m.cancel()
-	m.mu.Unlock()
+	if park && m.opts.Cluster != nil {
+		m.leave()
+	}
+	m.beginClosing()
 	m.work.Wait()
 	m.each(m.all(), func(s *sandbox, v view) {
 		if v.State == Running && park {
@@ -188,6 +194,12 @@ func (m *Manager) Close(park bool) (running int) {
 		}
 	}
 	return running
+}
+
+func (m *Manager) beginClosing() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.cancel()
 }
 
 // park pauses a sandbox so that, should the node stay down past its deadline, it

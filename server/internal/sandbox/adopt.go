@@ -5,16 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 
-	"golang.org/x/sync/errgroup"
-
 	"aenv/internal/cluster"
-	"aenv/server/api"
 	"aenv/server/internal/fault"
 	"aenv/server/internal/machine"
 )
-
-// movers is how many sandboxes a drain moves at once.
-const movers = 8
 
 // Adopt takes over a sandbox that another node has offered at the given epoch. One that
 // was running is resumed behind the answer, before any request reaches it.
@@ -23,6 +17,11 @@ func (m *Manager) Adopt(ctx context.Context, id string, epoch int) error {
 		return err
 	}
 	defer m.work.Done()
+	m.adopting.Add(1)
+	defer m.adopting.Add(-1)
+	if m.draining.Load() {
+		return errDraining
+	}
 	if err := m.Check(ctx, id); err != nil { // it may have been here before
 		return fault.New(fault.ErrBusy, "%w", err)
 	}
@@ -68,7 +67,7 @@ func (m *Manager) adopted(claim *cluster.Claim) (r Record, err error) {
 	if r.Saved.Behind {
 		r.recoverFrom(claim.Node)
 	}
-	r.Epoch, r.Claimed, r.Confirmed = claim.Epoch+1, true, true
+	r.Epoch, r.Claimed = claim.Epoch+1, true
 	return r, nil
 }
 
@@ -107,88 +106,6 @@ func (m *Manager) finishAdoption(s *sandbox, err error) {
 	}
 	m.work.Go(func() {
 		defer func() { <-s.turn }()
-		m.recoverPaused(s, v, true)
+		m.recoverPaused(s, v, err == nil)
 	})
-}
-
-// Drain moves every sandbox to other nodes, with its processes. Those that cannot move stay as they were.
-func (m *Manager) Drain(ctx context.Context, peers *cluster.Caller) api.Drain {
-	all := m.all()
-	failures := make([]error, len(all))
-	var moves errgroup.Group
-	moves.SetLimit(movers)
-	for i, s := range all {
-		moves.Go(func() error {
-			failures[i] = m.move(ctx, s, peers)
-			return nil
-		})
-	}
-	_ = moves.Wait()
-	out := api.Drain{Stayed: []api.Stayed{}}
-	for i, err := range failures {
-		if all[i].disowned.Load() {
-			out.Moved++
-		} else if err != nil && all[i].ctx.Err() == nil {
-			out.Stayed = append(out.Stayed, api.Stayed{SandboxID: all[i].now.Load().ID, Message: err.Error()})
-		}
-	}
-	return out
-}
-
-func (m *Manager) move(ctx context.Context, s *sandbox, peers *cluster.Caller) error {
-	if _, err := peers.Place(ctx, cluster.Wish{Not: []string{m.opts.Cluster.ID}}); err != nil { // which spares it a pause
-		return err
-	}
-	return m.inTurn(ctx, s, func(s *sandbox, v view) (err error) {
-		s.replacing.Store(true)
-		defer s.replacing.Store(false)
-		for _, c := range v.Checkpoints {
-			if c.Capture == "" {
-				continue
-			} else if c.Manifest, err = m.storeCheckpoint(ctx, s, c); err != nil {
-				return err
-			} else if err = m.recordCheckpoint(s, c); err != nil {
-				return err
-			}
-		}
-		if v = *s.now.Load(); v.State == Running {
-			v.Idle, v.Parked = true, true
-			if err := m.pause(s, v); err != nil {
-				return err
-			}
-		}
-		if err = m.handOver(ctx, s, peers); err != nil && s.ctx.Err() == nil && s.now.Load().Parked {
-			_, failed := m.wake(s, *s.now.Load())
-			return errors.Join(err, failed)
-		}
-		return err
-	})
-}
-
-// handOver makes a paused sandbox durable, and has another node take it. The caller has the turn.
-func (m *Manager) handOver(ctx context.Context, s *sandbox, peers *cluster.Caller) error {
-	if r := s.now.Load().Record; r.Saved == nil || !r.Durable() {
-		manifest, err := m.store(ctx, s, r)
-		if err == nil {
-			err = m.recordDurable(s, r, manifest)
-		}
-		if err != nil {
-			return err
-		}
-		s.supersede()
-	}
-	r := s.now.Load().Record
-	offer, err := offerOf(r)
-	if err != nil {
-		return err
-	}
-	if s.previous != nil {
-		<-s.previous.Alive().Done()
-	}
-	if _, err := peers.Move(ctx, r.ID, cluster.Claim{Node: m.opts.Cluster.ID, Epoch: r.Epoch, Offer: offer}); err != nil {
-		return err
-	}
-	m.disown(s)
-	m.destroy(s)
-	return nil
 }
