@@ -104,6 +104,7 @@ func TestLargeFetchesAreSplit(t *testing.T) {
 }
 
 func TestAFaultyPeerIsAvoided(t *testing.T) {
+	//nolint:unparam // The faults share one signature.
 	for name, fault := range map[string]func(context.Context, []byte) ([]byte, error){
 		"wrong":  func(_ context.Context, data []byte) ([]byte, error) { data[9]++; return data, nil },
 		"short":  func(_ context.Context, data []byte) ([]byte, error) { return data[1:], nil },

@@ -28,7 +28,8 @@ stop() {
   trap '' INT TERM
   say "stopping; running sandboxes are paused"
   for ((i = ${#pids[@]} - 1; i >= 0; i--)); do
-    kill "${pids[i]}" 2>/dev/null && wait "${pids[i]}" || true
+    kill "${pids[i]}" 2>/dev/null || continue
+    wait "${pids[i]}" || true
   done
 }
 trap stop EXIT

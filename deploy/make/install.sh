@@ -6,7 +6,8 @@
 target=${DESTDIR:-}${PREFIX:-/usr/local}
 stage "$work"
 ELEVATE=()
-mkdir -p "$target" 2>/dev/null && [[ -w $target ]] || elevate "to install into $target"
+mkdir -p "$target" 2>/dev/null || true
+[[ -w $target ]] || elevate "to install into $target"
 "${ELEVATE[@]}" mkdir -p "$target"
 # A running server keeps its old file.
 "${ELEVATE[@]}" cp -RP --remove-destination "$work"/* "$target"

@@ -233,8 +233,8 @@ func (f *fleet) plug(m *member, in bool) {
 
 // crash ends all of a node's processes at once.
 func (m *member) crash(t *testing.T) {
-	m.process.Kill()
-	m.process = nil
+	// The server goes first, but cannot exit while it waits for a stopped block server.
+	require.NoError(t, syscall.Kill(m.process.PID(), syscall.SIGKILL))
 	await(t, "the end of the node's processes", func() bool {
 		left := m.processes()
 		for pid := range left {
@@ -243,6 +243,8 @@ func (m *member) crash(t *testing.T) {
 		}
 		return len(left) == 0
 	})
+	m.process.Kill()
+	m.process = nil
 }
 
 // forward offers one of the tests' loopback ports on a namespace's.

@@ -41,7 +41,7 @@ func (g *Gateway) create(w http.ResponseWriter, r *http.Request) error {
 			} else if failed != nil && resp == nil {
 				return nil, cmp.Or(err, failed)
 			} else if failed != nil {
-				return resp, nil
+				return resp, nil //nolint:nilerr // The last node's refusal says more.
 			} else if resp != nil {
 				resp.Body.Close()
 			}

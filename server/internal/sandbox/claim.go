@@ -240,7 +240,7 @@ func (m *Manager) release(ctx context.Context, r Record) error {
 func (m *Manager) Check(ctx context.Context, id string) error {
 	s, unknown := m.find(id)
 	if unknown != nil || s.adopting.Load() || s.now.Load().Saved == nil {
-		return nil //nolint:nilerr // There is nothing to give up.
+		return nil
 	}
 	before := s.now.Load().Record
 	claim, err := m.opts.Cluster.Claim(ctx, id)

@@ -101,7 +101,11 @@ pub unsafe extern "C" fn iroh_bind(
         };
         // This preset has no relay, no address look-up and no port mapping.
         let endpoint = Endpoint::builder(presets::Minimal)
-            .relay_mode(relay.clone().map_or(RelayMode::Disabled, |url| RelayMode::custom([url])))
+            .relay_mode(
+                relay
+                    .clone()
+                    .map_or(RelayMode::Disabled, |url| RelayMode::custom([url])),
+            )
             .clear_ip_transports()
             .bind_addr(address.to_str()?.parse::<SocketAddr>()?)?
             .alpns(vec![ALPN.to_vec()])
@@ -112,7 +116,11 @@ pub unsafe extern "C" fn iroh_bind(
         let (sender, accepted) = mpsc::channel(64);
         tokio::spawn(greet(endpoint.clone(), sender));
         let accepted = accepted.into();
-        Ok(keep(Object::Endpoint { endpoint, relay, accepted }))
+        Ok(keep(Object::Endpoint {
+            endpoint,
+            relay,
+            accepted,
+        }))
     })
 }
 
