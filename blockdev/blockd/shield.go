@@ -3,7 +3,8 @@ package blockd
 import (
 	"log/slog"
 	"os"
-	"syscall"
+	"os/exec"
+	"runtime"
 
 	"golang.org/x/sys/unix"
 )
@@ -15,8 +16,18 @@ func shield() {
 	if err := os.WriteFile("/proc/self/oom_score_adj", []byte("-1000"), 0); err != nil {
 		slog.Warn("the block server is not shielded from the OOM killer", "error", err)
 	}
-	// The flag belongs to a thread, and new threads inherit it.
-	if _, _, errno := syscall.AllThreadsSyscall6(unix.SYS_PRCTL, unix.PR_SET_IO_FLUSHER, 1, 0, 0, 0, 0); errno != 0 {
-		slog.Warn("the block server is not marked as an I/O flusher", "error", errno)
+	if on, err := unix.PrctlRetInt(unix.PR_GET_IO_FLUSHER, 0, 0, 0, 0); on != 1 {
+		slog.Warn("the block server is not marked as an I/O flusher", "error", err)
 	}
+}
+
+// startAsFlusher starts a process whose threads are all I/O flushers, where that is allowed.
+// The flag belongs to a thread and is inherited, and a program with cgo cannot set it on all of its own.
+func startAsFlusher(cmd *exec.Cmd) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if unix.Prctl(unix.PR_SET_IO_FLUSHER, 1, 0, 0, 0) == nil {
+		defer func() { _ = unix.Prctl(unix.PR_SET_IO_FLUSHER, 0, 0, 0, 0) }()
+	}
+	return cmd.Start()
 }

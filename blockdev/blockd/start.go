@@ -145,7 +145,7 @@ func spawn(ctx context.Context, command []string, s settings) (*Client, error) {
 	cmd := exec.Command(command[0], slices.Concat(command[1:], []string{string(arg)})...)
 	cmd.Stdout, cmd.Stderr = log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	if err := cmd.Start(); err != nil {
+	if err := startAsFlusher(cmd); err != nil {
 		return nil, fmt.Errorf("block server: %w", err)
 	}
 	exited := make(chan struct{})

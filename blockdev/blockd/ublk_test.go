@@ -81,8 +81,8 @@ func TestChoiceOfFrontend(t *testing.T) {
 
 func TestServerIsShielded(t *testing.T) {
 	n := newNode(t)
-	if log := n.log(); strings.Contains(log, "the block server is not") {
-		t.Skip("SKIPPED: this needs CAP_SYS_RESOURCE and CGO_ENABLED=0: ", log)
+	if log := n.log(); strings.Contains(log, "not shielded") {
+		t.Skip("SKIPPED: this needs CAP_SYS_RESOURCE, as the lab has: ", log)
 	}
 	n.requireSource(n.image, n.fresh)
 	process := fmt.Sprint("/proc/", n.status().PID)

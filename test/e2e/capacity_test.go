@@ -83,11 +83,16 @@ func TestPooledSandboxesAreFresh(t *testing.T) {
 	n.start(t)
 	n.awaitPools(t, 1, 2)
 	require.Len(t, n.processes(), 1+2+1+2, "the block server, the sandboxes and the pools")
+	var spare string
 	for pid, command := range n.processes() {
-		if !strings.Contains(command, boxes[0].SandboxID) && !strings.Contains(command, boxes[1].SandboxID) && strings.Contains(command, "/vms/") {
+		if strings.Contains(command, "/vms/spare.") {
+			spare = pid
+		} else if !strings.Contains(command, boxes[0].SandboxID) && !strings.Contains(command, boxes[1].SandboxID) && strings.Contains(command, "/vms/") {
 			require.NoError(t, exec.Command("kill", "-9", pid).Run())
+			await(t, "its exit", func() bool { _, err := os.Stat("/proc/" + pid); return err != nil })
 		}
 	}
+	_ = exec.Command("kill", "-9", spare).Run() // unless a refill has used it up
 	require.Equal(t, "clean", n.create(t, "base").run("test -e used || echo clean"))
 	b.run("test -e used")
 }

@@ -42,8 +42,11 @@ func testCluster(t *testing.T, f *fleet) {
 			return
 		}
 	}
-	// Every sandbox has been deleted, so no node may have left a name of one behind.
-	await(t, "the removal of all sandboxes' names", func() bool { return !strings.Contains(f.aenvRepo(t, "ls"), "checkpoints/") })
+	// Every sandbox has been deleted, so no node may have left a name of one behind. A fork's seed expires.
+	await(t, "the removal of all sandboxes' names", func() bool {
+		names := f.aenvRepo(t, "ls")
+		return strings.Count(names, "checkpoints/") == strings.Count(names, "checkpoints/seeds/") && !strings.Contains(names, "sandboxes/")
+	})
 }
 
 func TestClusterOnS3(t *testing.T) { testCluster(t, newFleet(t, true, 1, nil)) }

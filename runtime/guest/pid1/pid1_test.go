@@ -113,12 +113,13 @@ func TestInit(t *testing.T) {
 			return least
 		}
 		before := measure()
-		require.Zero(t, run(t, "dd if=/dev/zero of=/dev/shm/big bs=1M count=32 && dd if=/dev/zero of=/big bs=1M count=2 conv=fsync").ExitCode)
+		require.Zero(t, run(t, "dd if=/dev/zero of=/dev/shm/big bs=1M count=96 && dd if=/dev/zero of=/big bs=1M count=2 conv=fsync").ExitCode)
 		after := measure()
 		require.EqualValues(t, 1, after.CPUs)
 		require.Greater(t, after.CPUBusy, before.CPUBusy)
 		require.GreaterOrEqual(t, after.CPUTotal, after.CPUBusy)
-		require.InDelta(t, 32<<20, after.MemUsed-before.MemUsed, 12<<20)
+		// So do those on the kernel's per-CPU lists, which hold up to an eighth of all.
+		require.InDelta(t, 96<<20, after.MemUsed-before.MemUsed, 32<<20)
 		require.InDelta(t, 2<<20, after.DiskUsed-before.DiskUsed, 1<<18)
 		require.InDelta(t, 220<<20, after.MemTotal, 36<<20)
 		require.InDelta(t, 12<<20, after.DiskTotal, 4<<20)

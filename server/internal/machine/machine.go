@@ -41,7 +41,9 @@ type Machine struct {
 	// released is made by Stop, and closed once the run's resources are free.
 	released chan struct{}
 	booted   bool // and not restored
-	clock    *Timing
+	// spareFailed says that the restore failed in a VMM from the pool, which may have died unseen.
+	spareFailed bool
+	clock       *Timing
 }
 
 func (m *Machine) attach(vm runtime.VM) {

@@ -63,11 +63,11 @@ func (h *Host) discard(s *Spare) {
 	}
 }
 
-// place gives the machine its directory and its network, and for a restore
+// place gives the machine its directory and its network, and if asked
 // perhaps a VMM that has come up in them.
-func (m *Machine) place(rules egress.Rules, restore bool) (vmm runtime.Spare, err error) {
+func (m *Machine) place(rules egress.Rules, useSpare bool) (vmm runtime.Spare, err error) {
 	h := m.host
-	if restore && h.Spares != nil {
+	if useSpare && h.Spares != nil {
 		if s, ok := h.Spares.Take((*Spare).alive); ok {
 			if err := errors.Join(s.link.Begin(rules), os.Rename(s.dir, h.dir(m.run))); err != nil {
 				h.discard(s)

@@ -73,22 +73,26 @@ func (h *Host) Start(ctx context.Context, l Launch) (*Machine, error) {
 	defer cancel()
 	for tries := 1; ; tries++ {
 		m := &Machine{host: h, run: l.Run, model: l.Model, hideLocalhost: l.Network.HideLocalhost, clock: clock}
-		err := m.start(ctx, l)
+		err := m.start(ctx, l, tries == 1)
 		if err == nil {
 			return m, nil
 		} else if m.storage != nil && m.storageLost() {
 			err = errBlockServer
 		}
-		again := tries < bootTries && m.booted && errors.Is(err, runtime.ErrGuestExit) && strings.Contains(strings.Join(h.Console(l.Run), ""), PanicMark)
-		if m.Stop(); !again {
+		panicked := m.booted && errors.Is(err, runtime.ErrGuestExit) && strings.Contains(strings.Join(h.Console(l.Run), ""), PanicMark)
+		switch m.Stop(); {
+		case panicked && tries < bootTries:
+			h.Log.Warn("a kernel panicked as it booted, and is booted again", "run", l.Run, "error", err)
+		case m.spareFailed && ctx.Err() == nil && !errors.Is(err, errBlockServer):
+			h.Log.Warn("a spare VMM has failed, and a new one takes its place", "run", l.Run, "error", err)
+		default:
 			return nil, err
 		}
-		h.Log.Warn("a kernel panicked as it booted, and is booted again", "run", l.Run, "error", err)
 		<-m.released
 	}
 }
 
-func (m *Machine) start(ctx context.Context, l Launch) error {
+func (m *Machine) start(ctx context.Context, l Launch, useSpare bool) error {
 	h := m.host
 	// An abandoned call could open the run after its release, so wait this one out.
 	patient, cancel := context.WithTimeout(context.WithoutCancel(ctx), h.Timeout)
@@ -100,7 +104,7 @@ func (m *Machine) start(ctx context.Context, l Launch) error {
 	m.storage = h.Blocks.Done()
 	m.clock.Lap("volumes")
 	crash.At("start.opened")
-	spare, err := m.place(l.Network.Egress, files.State != "")
+	spare, err := m.place(l.Network.Egress, useSpare && files.State != "")
 	if err != nil {
 		return err
 	}
@@ -115,6 +119,7 @@ func (m *Machine) start(ctx context.Context, l Launch) error {
 		vm, err = h.Runtime.Boot(ctx, spec, runtime.Kernel{Image: h.Kernel.Image, Initrd: h.Kernel.Initrd})
 	case spare != nil:
 		vm, err = spare.Restore(ctx, spec, files.State)
+		m.spareFailed = err != nil
 	default:
 		vm, err = h.Runtime.Restore(ctx, spec, files.State)
 	}
