@@ -21,6 +21,9 @@ fails_with() {
   grep -F "$1" <<<"$said"
 }
 
+# none_left names the processes that should have ended.
+none_left() { if pgrep -r R,S,D,T -af 'qemu-system|aenv-server|versitygw'; then return 1; fi; }
+
 # use takes the SDK's variables from what a node or a gateway has printed.
 use() {
   local lines
@@ -50,11 +53,12 @@ from_deb() {
   ./install.sh
   [[ -n $(comm -12 <(echo "$vmm") <(pgrep -f "qemu-system" | sort)) && $(aenv exec "$id" cat /dev/shm/note) == kept ]]
   systemctl stop aenv
-  [[ -z $(pgrep -f 'qemu-system|aenv-server') ]]
+  none_left
   ./install.sh
   await aenv exec "$id" grep kept /dev/shm/note
   dpkg -r aenv
-  [[ -z $(pgrep -f 'qemu-system|aenv-server') && -d /var/lib/aenv/repo ]]
+  none_left
+  [[ -d /var/lib/aenv/repo ]]
   touch passed
 }
 
@@ -82,7 +86,7 @@ from_make_cluster() {
   "$PYTHON" -B test/sdk/demo.py
   kill $!
   wait $! || true
-  [[ -z $(pgrep -f 'qemu-system|aenv-server|versitygw') ]]
+  none_left
 }
 
 printed() { "$@" 2>&1 | grep E2B_API_KEY; }

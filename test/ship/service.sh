@@ -27,7 +27,7 @@ in_system() {
     >"$work/system/etc/systemd/system/check.service"
   timeout 20m systemd-nspawn -q --boot --register=no --keep-unit --console=passive --private-network --capability=all -D "$work/system" \
     --bind="$work/in:/opt/in" --bind-ro="$ASSETS:/var/cache/aenv/guest" --bind-ro="$TOOLS/venv" --bind=/dev/fuse --bind=/dev/net/tun \
-    -- systemd.wants=check.service </dev/null || true
+    -- systemd.wants=check.service </dev/null &>"$work/console" || tail -n20 "$work/console"
   cat "$work/in/log"
   [[ -e $work/in/passed ]] || die "FAILED: $1"
   rm -rf "$work/system" "$work/in"
