@@ -21,9 +21,10 @@ need_image() {
   for dir in "$goroot" "$TOOLS" "$(go env GOMODCACHE)" "$(go env GOCACHE)" "$HOME/.cargo" "$HOME/.rustup"; do
     [[ ! -d $dir ]] || lent+=(-v "$dir:$dir")
   done
+  printf '%s\n' '#!/bin/sh' "exec '$goroot/bin/go' \"\$@\"" | install /dev/stdin "$work/go"
   cp /etc/ssl/certs/ca-certificates.crt "$work/certificates"
   podman build -q --network=host --pull=never -t localhost/aenv --build-arg BASE=localhost/base --build-arg AENV_FIRECRACKER_URL=http://127.0.0.1:1 \
-    "${lent[@]}" -v "$goroot/bin/go:/usr/local/bin/go:ro" -v "$work/certificates:/etc/ssl/certs/host.pem:ro" . >/dev/null
+    "${lent[@]}" -v "$work/go:/usr/local/bin/go:ro" -v "$work/certificates:/etc/ssl/certs/host.pem:ro" . >/dev/null
 }
 
 check_image() {
