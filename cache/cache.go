@@ -15,6 +15,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -26,6 +27,7 @@ const (
 	MinBytes = 64 << 20
 
 	defaultMemoryBytes = 256 << 20
+	agePeriod          = 30 * time.Second
 	// chunksPerDecoder is the least work that is worth waking another core for.
 	chunksPerDecoder = 2
 )
@@ -114,7 +116,20 @@ func Open(cfg Config, r *repo.Repo) (*Cache, error) {
 		return nil, fmt.Errorf("open cache %s: %w", path, err)
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.fetches.Go(c.age)
 	return c, nil
+}
+
+// age gives back the memory of unused chunks, since unlike the kernel's caches it cannot be reclaimed.
+func (c *Cache) age() {
+	for tick := time.Tick(agePeriod); ; {
+		select {
+		case <-tick:
+			c.filler.touch(c.memory.age(defaultMemoryBytes))
+		case <-c.ctx.Done():
+			return
+		}
+	}
 }
 
 // ReadChunks returns verified plain bytes. They are shared, as may be the slice

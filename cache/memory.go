@@ -32,6 +32,7 @@ type entry struct {
 	digest repo.Digest
 	plain  [1][]byte // an array, so that a one-chunk result needs no allocation
 	used   atomic.Uint32
+	aged   bool // age has seen it; guarded by its shard's mu
 }
 
 // A hit sets both bits of entry.used, and each tier's eviction clears its own.
@@ -105,22 +106,45 @@ func (m *memory) put(d repo.Digest, plain []byte) (used []repo.Digest) {
 	}
 	for chances := s.order.Len(); s.size+e.cost() > s.limit; chances-- {
 		front := s.order.Front()
-		old := front.Value.(*entry)
-		bits := old.used.And(usedForDisk)
+		bits := front.Value.(*entry).used.And(usedForDisk)
 		if bits&usedForMemory != 0 && chances > 0 {
 			s.order.MoveToBack(front)
 			continue
 		}
-		s.order.Remove(front)
-		delete(s.entries, old.digest)
-		s.size -= old.cost()
-		if bits&usedForDisk != 0 {
-			used = append(used, old.digest)
-		}
+		used = s.evict(front, bits, used)
 	}
 	s.entries[d] = e
 	s.order.PushBack(e)
 	s.size += e.cost()
+	return used
+}
+
+// evict adds the entry's digest to used if its bits say that the disk tier has not taken its hits.
+func (s *shard) evict(at *list.Element, bits uint32, used []repo.Digest) []repo.Digest {
+	old := s.order.Remove(at).(*entry)
+	delete(s.entries, old.digest)
+	s.size -= old.cost()
+	if bits&usedForDisk != 0 {
+		used = append(used, old.digest)
+	}
+	return used
+}
+
+// age evicts the chunks that have been neither put nor hit since its last call, until keep
+// bytes are left. It returns what put does.
+func (m *memory) age(keep int64) (used []repo.Digest) {
+	for i := range m.shards {
+		s := &m.shards[i]
+		s.mu.Lock()
+		for at := s.order.Front(); at != nil && s.size > keep/int64(len(m.shards)); {
+			e, next := at.Value.(*entry), at.Next()
+			if bits := e.used.And(usedForDisk); bits&usedForMemory == 0 && e.aged {
+				used = s.evict(at, bits, used)
+			}
+			e.aged, at = true, next
+		}
+		s.mu.Unlock()
+	}
 	return used
 }
 

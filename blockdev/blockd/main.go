@@ -37,6 +37,7 @@ func Main(ctx context.Context, args []string) error {
 	}
 	defer lock.Close()
 	shield()
+	go boundGarbage(ctx)
 
 	srv, err := openServer(ctx, s.Config)
 	if err != nil {

@@ -25,6 +25,8 @@ type Launch struct {
 	Init    guest.Init
 	// Urgent puts it ahead of the other starts that wait.
 	Urgent bool
+	// Sole says that no other run will start from Source.
+	Sole bool
 	// Admitted says that the node has had room for it until just now, so it need not wait at all.
 	Admitted bool
 	// Tethered has Tether called as soon as there is a VMM.
@@ -128,7 +130,9 @@ func (m *Machine) start(ctx context.Context, l Launch, useSpare bool) error {
 	}
 	crash.At("start.restored")
 	m.attach(vm)
-	m.clock.Lap("vmm")
+	if m.clock.Lap("vmm"); l.Sole {
+		go m.trim(files.Memory)
+	}
 	if l.Tethered {
 		if err := m.Tether(); err != nil {
 			return err

@@ -154,7 +154,7 @@ func (m *Manager) start(s *sandbox, r Record, source blockd.Source, timeout time
 	first := r.Run == 0
 	vm, err := m.launch(s, &r, machine.Launch{
 		Source: source, Model: r.Model, Network: r.network(), Init: r.init(first, source.DiskOnly),
-		Urgent: !first, Admitted: r.Parked, Tethered: r.Saved != nil,
+		Urgent: !first, Sole: !first, Admitted: r.Parked, Tethered: r.Saved != nil,
 	})
 	if err != nil {
 		return Record{}, m.classify(s, err)
