@@ -70,7 +70,8 @@ def test_async_pty_interrupt():
         first = await sandbox.pty.create(PtySize(rows=24, cols=80), on_data=lambda _: None, timeout=0)
         await first.disconnect()
         handle = await sandbox.pty.connect(first.pid, on_data=chunks.put_nowait, timeout=0)
-        await sandbox.pty.send_stdin(handle.pid, b"(echo a''sleep; exec sleep 1000)\n")
+        # The program itself speaks, since bash can lose an interrupt just before an exec.
+        await sandbox.pty.send_stdin(handle.pid, b"echo a''sleep >note; tail -f note\n")
         await expect(b"asleep")
         await sandbox.pty.send_stdin(handle.pid, b"\x03")
         await expect(b"^C")

@@ -135,7 +135,7 @@ func TestInit(t *testing.T) {
 		}
 	})
 	t.Run("survives signals and passes no immunity on", func(t *testing.T) {
-		out := run(t, `for s in {1..64}; do kill -$s 1; done; cat /proc/self/oom_score_adj /proc/self/status`).Stdout
+		out := run(t, `for i in {1..50}; do for s in {1..64}; do kill -$s 1; done; done; cat /proc/self/oom_score_adj /proc/self/status`).Stdout
 		require.Regexp(t, `(?s)^0\n.*SigBlk:\t0+\nSigIgn:\t0+\n`, out)
 		require.NoError(t, client.Health(ctx))
 	})

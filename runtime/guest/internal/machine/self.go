@@ -2,8 +2,6 @@ package machine
 
 import (
 	"fmt"
-	"os"
-	"os/signal"
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
@@ -16,10 +14,9 @@ import (
 // oom_score_adj alone: the OOM killer never picks PID 1, whereas an adjustment
 // would pass to every command.
 func protectSelf() error {
-	// Caught rather than ignored, because commands would inherit that.
-	signal.Notify(make(chan os.Signal, 1),
-		syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGABRT, syscall.SIGPIPE,
-		syscall.SIGILL, syscall.SIGTRAP, syscall.SIGBUS, syscall.SIGFPE, syscall.SIGSEGV, syscall.SIGSTKFLT, syscall.SIGSYS)
+	if err := catchSignals(); err != nil {
+		return err
+	}
 	syscall.Umask(0o022)
 	debug.SetGCPercent(-1)
 	paceCollector(struct{}{})
