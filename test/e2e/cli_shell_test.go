@@ -24,7 +24,7 @@ func TestCLIShell(t *testing.T) {
 	s.press(`until [ "$(stty size)" = '40 120' ]; do sleep 0.1; done; echo re$0sized` + "\r")
 	s.expect(`re\S*bashsized`)
 
-	s.press("sh -c 'echo sleep$((1+1)); exec sleep 1000'\r")
+	s.press("echo sleep$((1+1)) >/tmp/note; tail -f /tmp/note\r")
 	s.expect("sleep2")
 	s.press("\x03")
 	s.expect(cliPrompt)
