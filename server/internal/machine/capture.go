@@ -14,6 +14,19 @@ import (
 	"aenv/server/internal/fault"
 )
 
+// flushRoom is far less than any capture needs.
+const flushRoom = 16 << 20
+
+// Flush has the guest write its file systems out, unless the node's disk is full:
+// the writes would wait for room, and hold up all that the guest does with its disk.
+func (m *Machine) Flush(ctx context.Context) error {
+	var disk syscall.Statfs_t
+	if syscall.Statfs(m.host.dir(m.run), &disk) == nil && disk.Bavail*uint64(disk.Bsize) < flushRoom {
+		return fault.New(fault.ErrBusy, "the node's disk has no room for the guest's files")
+	}
+	return m.whileAlive(ctx, m.guest.Flush)
+}
+
 // Checkpoint captures the machine for others to start from, and lets it run on.
 // flushed records that the guest has just written its files out. The caller
 // drops the capture.

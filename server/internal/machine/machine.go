@@ -109,9 +109,6 @@ func (m *Machine) Run(ctx context.Context, cmd guest.Command) (result guest.Resu
 // Health asks whether the guest's daemon answers.
 func (m *Machine) Health(ctx context.Context) error { return m.whileAlive(ctx, m.guest.Health) }
 
-// Flush has the guest write its file systems out.
-func (m *Machine) Flush(ctx context.Context) error { return m.whileAlive(ctx, m.guest.Flush) }
-
 // Idle returns nil if the guest says that it has nothing to do.
 func (m *Machine) Idle(ctx context.Context) error { return m.whileAlive(ctx, m.guest.Idle) }
 

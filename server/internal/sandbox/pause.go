@@ -3,6 +3,7 @@ package sandbox
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"aenv/internal/crash"
@@ -51,10 +52,11 @@ func (m *Manager) Pause(ctx context.Context, id string, options PauseOptions) er
 func (m *Manager) askGuest(s *sandbox, call func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(s.ctx, m.opts.GuestTimeout)
 	defer cancel()
-	if err := call(ctx); err != nil {
+	err := call(ctx)
+	if err != nil && !errors.Is(err, fault.ErrBusy) {
 		return fault.New(fault.ErrBusy, "the guest's daemon does not answer: %w", err)
 	}
-	return nil
+	return err
 }
 
 // after returns the end of a retention, which for zero is never.
