@@ -1,6 +1,6 @@
 # Every target sets up what it needs on Debian 12 or 13 and Ubuntu 22.04 or 24.04.
 
-.PHONY: help chaos build install dist run cluster demo test test-kvm test-compat test-ship bench bench-cluster bench-density bench-idle bench-kvm bench-storage bench-cold bench-disk lint cross
+.PHONY: help chaos build install dist run cluster demo test test-kvm test-compat test-ship bench bench-real bench-cluster bench-density bench-idle bench-kvm bench-storage bench-cold bench-disk lint cross
 .NOTPARALLEL:
 
 # In a pattern, $ is an anchor and no variable.
@@ -48,6 +48,9 @@ chaos: ## kill and starve a node at every step, race it, and look for leaks (roo
 bench: ## measure sandbox latencies beside their baselines (root or sudo)
 	@deploy/make/bench.sh qemu $(ARGS)
 
+bench-real: ## weigh groups of rollouts that work on pandas; RUNTIME=firecracker for that (root or sudo)
+	@deploy/make/bench-real.sh $(or $(RUNTIME),qemu) $(ARGS)
+
 bench-density: ## weigh 100 running sandboxes against the host's memory (root or sudo)
 	@BENCH=density deploy/make/bench.sh qemu $(ARGS)
 
@@ -86,4 +89,5 @@ cross: ## check that all compiles for arm64, and the two CLIs for macOS
 ## SEED=N ROUNDS=N        repeat or lengthen chaos; CYCLES=N sets its creates and deletes
 ## SHORT=1                leave out the slowest end-to-end tests, as CI does
 ## ARGS=FLAGS             pass flags to aenv-bench
+## BASELINE=COMMIT        the release that bench-real compares with (6385af1), or none
 ## LAB=1                  use the lab even where KVM works

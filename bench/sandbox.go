@@ -12,13 +12,15 @@ import (
 	"aenv/bench/internal/density"
 	"aenv/bench/internal/idle"
 	"aenv/bench/internal/rig"
+	"aenv/bench/internal/rollouts"
 	"aenv/bench/internal/sandbox"
 )
 
 // rigFlags adds the flags that say what node to measure.
 func rigFlags(cmd *cobra.Command, o *rig.Options) {
-	o.Server, o.Progress = sibling("aenv-server"), os.Stderr
+	o.Progress = os.Stderr
 	flags := cmd.Flags()
+	flags.StringVar(&o.Server, "server", sibling("aenv-server"), "the aenv-server `program` to measure")
 	flags.StringVar(&o.Kernel, "kernel", "", "guest kernel, as for aenv-server setup")
 	flags.StringVar(&o.Base, "base", "", "base image, as for aenv-server setup")
 	flags.StringVar(&o.Runtime, "runtime", "auto", "auto, firecracker or qemu")
@@ -63,6 +65,30 @@ func sandboxCommand(asJSON *bool) *cobra.Command {
 	flags.IntVar(&o.Forks, "forks", 16, "width of the wide fork, measured every fifth round; 0 leaves it out")
 	flags.IntVar(&o.Generations, "generations", 300, "pauses and resumes that the aged sandbox has behind it")
 	flags.DurationVar(&o.Pace, "pace", time.Second, "time between creates from the pool")
+	return cmd
+}
+
+func realCommand(asJSON *bool) *cobra.Command {
+	var o rollouts.Options
+	cmd := &cobra.Command{
+		Use:   "real --kernel PATH --base SOURCE",
+		Short: "Weigh groups of rollouts that import, test and edit pandas, and install a wheel (needs root)",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if o.First < 0 || o.Rollouts < 0 {
+				return errors.New("--first and --rollouts must not be negative")
+			}
+			report, err := rollouts.Run(cmd.Context(), o)
+			if err != nil {
+				return err
+			}
+			return report.Write(cmd.OutOrStdout(), *asJSON)
+		},
+	}
+	rigFlags(cmd, &o.Options)
+	cmd.Flags().IntVar(&o.First, "first", 8, "rollouts in the image's first group")
+	cmd.Flags().IntVar(&o.Rollouts, "rollouts", 8, "rollouts in the group that starts a minute later")
+	cmd.Flags().StringVar(&o.Baseline, "baseline", "", "another release's aenv-server `program`, to compare with")
 	return cmd
 }
 

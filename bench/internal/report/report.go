@@ -54,12 +54,15 @@ func New(setup string) *Report {
 	return &Report{Host: fmt.Sprintf("%s, %d cores", cpuName(), runtime.NumCPU()), Setup: setup}
 }
 
-// Add appends a row, unless a side has no samples. The result is valid until the next call.
+// Add appends a row, unless ours has no samples. The result is valid until the next call.
 func (r *Report) Add(name, unit string, ours []float64, baselineName string, baseline []float64) *Row {
-	if len(ours) == 0 || len(baseline) == 0 {
+	if len(ours) == 0 {
 		return new(Row)
 	}
-	row := Row{Name: name, Unit: unit, Ours: summarize(ours), BaselineName: baselineName, Baseline: summarize(baseline)}
+	row := Row{Name: name, Unit: unit, Ours: summarize(ours), BaselineName: "none"}
+	if len(baseline) > 0 {
+		row.BaselineName, row.Baseline = baselineName, summarize(baseline)
+	}
 	if row.Baseline.P50 > 0 {
 		row.Ratio = row.Ours.P50 / row.Baseline.P50
 	}
@@ -76,6 +79,7 @@ func (r *Report) AddStep(of, name string, ms []float64) {
 
 func (row Row) verdict() string {
 	switch {
+	case row.Baseline.Samples == 0:
 	case row.Target != 0 && row.Ratio > row.Target:
 		return fmt.Sprint("MISSES ", row.Target)
 	case row.Floor != 0 && row.Ratio < row.Floor:
