@@ -3,7 +3,12 @@ package repo
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"aenv/repo/store"
 )
 
 // holdLayers pins layers and the packs of their present placements, so that their
@@ -104,4 +109,40 @@ func (w *Writer) Hold(d Digest) (*Manifest, error) {
 		return nil, err
 	}
 	return w.repo.Manifest(w.ctx, d)
+}
+
+// Rely lets chunks that the caller remembers from these packs go into the Writer's
+// layers. It returns the packs that may be used: they exist, are not known to be
+// damaged, and are safe from garbage collection until Close.
+func (w *Writer) Rely(packs []PackID) (map[PackID]bool, error) {
+	if len(packs) == 0 {
+		return nil, nil
+	}
+	keys, errs := make([]string, len(packs)), make([]error, len(packs))
+	for i, id := range packs {
+		keys[i] = id.key()
+	}
+	var both errgroup.Group
+	both.Go(w.loadDamaged)
+	both.Go(func() error {
+		if err := w.pin.hold(w.ctx, keys...); err != nil {
+			return err
+		}
+		return forEach(w.ctx, len(packs), requests, func(ctx context.Context, i int) error {
+			if _, errs[i] = w.repo.store.Get(ctx, keys[i], 0, 1); errors.Is(errs[i], store.ErrNotFound) {
+				return nil
+			}
+			return errs[i]
+		})
+	})
+	if err := both.Wait(); err != nil {
+		return nil, err
+	}
+	usable := map[PackID]bool{}
+	for i, id := range packs {
+		if errs[i] == nil && !w.donors.damaged[id] {
+			usable[id], w.trusted[id] = true, true
+		}
+	}
+	return usable, nil
 }

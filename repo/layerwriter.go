@@ -27,8 +27,8 @@ func (w *Writer) NewLayer() *LayerWriter {
 	return &LayerWriter{writer: w, placer: pagePlacer{writer: w}}
 }
 
-// Add appends an extent. Its chunk comes from this Writer's Put, or from a Stack
-// of the same repository.
+// Add appends an extent. Its chunk comes from this Writer's Put, from a Stack
+// of the same repository, or from a pack that Rely has accepted.
 func (l *LayerWriter) Add(e Extent) error {
 	switch {
 	case e.Offset < l.end:

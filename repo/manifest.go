@@ -97,6 +97,9 @@ type Machine struct {
 	MemoryMiB int    `json:"memoryMiB"`
 	Kernel    string `json:"kernel"`
 	Guest     string `json:"guest"` // version of the guest daemon
+	// KernelInfo is where in the guest's memory its kernel describes its own
+	// structures. With it, the pages that the kernel has freed need not be stored.
+	KernelInfo uint64 `json:"kernelInfo,omitempty"`
 	// Flushed says that the guest wrote its files out just before the capture.
 	Flushed bool `json:"flushed,omitempty"`
 }

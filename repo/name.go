@@ -61,6 +61,13 @@ func (r *Repo) SetName(ctx context.Context, ref Ref) (Ref, error) {
 
 var errMoved = errorf(ErrConflict, "the name has moved")
 
+// MoveName points a name at another manifest, and keeps the rest of its record. It
+// gives ErrConflict if the name has changed since Resolve returned ref.
+func (r *Repo) MoveName(ctx context.Context, ref Ref, to Digest) (Ref, error) {
+	ref.Manifest = to
+	return r.changeName(ctx, nameRecord{Ref: ref}, ref.Generation+1)
+}
+
 // Expire sets when a name goes, or with the zero time that it stays. It never
 // undoes a concurrent move or deletion.
 func (r *Repo) Expire(ctx context.Context, name string, when time.Time) (Ref, error) {

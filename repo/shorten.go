@@ -19,9 +19,23 @@ func (w *Writer) Shorten(v Volume) (Volume, error) {
 	if err != nil {
 		return Volume{}, err
 	}
-	keep := layersToKeep(s)
+	return w.merge(v, s, layersToKeep(s))
+}
+
+// Flatten returns a committed volume as one layer with the same bytes. It copies no data.
+func (w *Writer) Flatten(v Volume) (Volume, error) {
+	s, err := w.Open(Volume{Size: v.Size, Layers: v.Layers})
+	if err != nil {
+		return Volume{}, err
+	}
+	return w.merge(v, s, 0)
+}
+
+// merge makes one layer of all but the lowest keep.
+func (w *Writer) merge(v Volume, s *Stack, keep int) (Volume, error) {
 	s.layers = s.layers[keep:]
 	merged := w.NewLayer()
+	merged.Bottom = keep == 0 && len(v.Remote) == 0
 	for e, err := range s.Extents(w.ctx, 0, v.Size) {
 		if err == nil {
 			err = merged.Add(e)

@@ -18,6 +18,14 @@ type Stack struct {
 // Size is the volume's length in bytes.
 func (s *Stack) Size() int64 { return s.size }
 
+// DataBytes adds up the data of the volume's layers, hidden or not.
+func (s *Stack) DataBytes() (n int64) {
+	for _, l := range s.layers {
+		n += l.Load().info().Bytes
+	}
+	return n
+}
+
 // ReadAt fills all of p with verified bytes, or fails. Those of remote layers are
 // not verified.
 func (s *Stack) ReadAt(ctx context.Context, p []byte, off int64) error {

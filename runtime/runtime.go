@@ -69,12 +69,21 @@ type Spec struct {
 	// Memory is a regular file that holds all guest RAM. It is mapped privately
 	// and never written, and must not change while the VM lives.
 	Memory string
+	// Patch is written over that mapping before a restored guest runs.
+	Patch Patch `json:",omitzero"`
 	// Disks are writable raw images. The first is the root disk.
 	Disks []string
 	// Net holds the tap device. The VMM runs inside it.
 	Net *network.Namespace
 	// Loading, if set, is called when the VMM has all that it needs and takes over.
 	Loading func() `json:"-"`
+}
+
+// Patch is the pages in which a captured VM differs from its Spec.Memory. They
+// become the VM's own, and count as changed only in a cumulative capture.
+type Patch struct {
+	File    string
+	Extents []Extent // one after the other in File
 }
 
 // Kernel names the files of a first boot.
@@ -120,6 +129,9 @@ type Capture struct {
 	// Last promises that the VM is stopped next, or else that the next capture
 	// is cumulative. It spares the work of preparing for another.
 	Last bool
+	// Stale are pages whose earlier capture, or patch, has been left out of the
+	// snapshot. Any that the guest has written since is captured, changed or not.
+	Stale []Extent
 }
 
 // Extent is a run of changed guest memory. Extents are page-aligned, sorted by

@@ -66,6 +66,14 @@ type Source struct {
 	DiskOnly bool `json:",omitempty"`
 	// MemoryOnly serves no disks, for a run that only warms the page cache.
 	MemoryOnly bool `json:",omitempty"`
+	// Shared says that several runs start from it, so that a capture is committed as
+	// if it had been sealed as Shared.
+	Shared bool `json:",omitempty"`
+	// Patched lets the server give the memory as Files.Patch, for a run that has the
+	// source to itself.
+	Patched bool `json:",omitempty"`
+	// Uncounted leaves the run's reads out of Demand.
+	Uncounted bool `json:",omitempty"`
 }
 
 // Files are the paths of a run's volumes, valid until CloseRun.
@@ -73,12 +81,19 @@ type Files struct {
 	Disks  []string // files, or links to block devices; writable and the run's own; the root disk is first
 	Memory string   // immutable, and one inode for all runs of the source
 	State  string   // likewise; empty if the source has no device state
+	// Patch, if set, holds pages to write over a private mapping of Memory, which
+	// then is an ancestor's that other runs map too.
+	Patch        string   `json:",omitempty"`
+	PatchExtents []Extent `json:",omitempty"`
 }
 
 // Target says where the VMM writes a capture. Neither file exists yet.
 type Target struct {
 	State  string
 	Memory string
+	// Stale are pages whose earlier capture or patch does not count, as the guest had
+	// freed them. If it has written one since, it must be captured even if it is unchanged.
+	Stale []Extent `json:",omitempty"`
 }
 
 // Extent is a run of changed memory. Extents are sorted by Offset, disjoint,

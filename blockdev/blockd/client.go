@@ -130,6 +130,9 @@ func (c *Client) Open(ctx context.Context, run string, src Source, memoryBytes i
 		// may not touch the file itself. If this fails, the VMM's open does the same.
 		_ = unix.Statx(unix.AT_FDCWD, out.Memory, unix.AT_STATX_FORCE_SYNC, unix.STATX_SIZE, new(unix.Statx_t))
 	}
+	for _, e := range unpackExtents(out.Extents) {
+		out.PatchExtents = append(out.PatchExtents, Extent(e))
+	}
 	return out.Files, err
 }
 

@@ -101,8 +101,8 @@ func (d *disk) flush(ctx context.Context) error {
 	return nil
 }
 
-// sealed lets the writes in again that the quota had shut out.
-func (d *disk) sealed(ctx context.Context) {
+// madeRoom lets the writes in again that the quota had shut out.
+func (d *disk) madeRoom(ctx context.Context) {
 	if cached := d.cached.Load(); cached != nil {
 		if err := cached.Unprotect(ctx); err != nil {
 			slog.Warn("a disk stays read-only", "error", err)

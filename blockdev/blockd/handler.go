@@ -37,6 +37,18 @@ func newHandler(s *server, self settings, exiting <-chan struct{}) http.Handler 
 		"seal": func(ctx context.Context, in *request) (any, error) {
 			return nil, s.seal(ctx, in.Run, in.Capture, in.Seal, unpackExtents(in.Extents))
 		},
+		"mark-writes": func(ctx context.Context, in *request) (any, error) {
+			return s.markWrites(ctx, in.Run, in.Least, in.Always)
+		},
+		"discard": func(ctx context.Context, in *request) (any, error) {
+			return nil, s.discard(ctx, in.Run, in.Free)
+		},
+		"demand": func(_ context.Context, in *request) (any, error) {
+			return s.demanded(in.Root)
+		},
+		"wanted-files": func(ctx context.Context, in *request) (any, error) {
+			return s.wantedFiles(ctx, in.Root)
+		},
 		"commit": func(ctx context.Context, in *request) (any, error) {
 			return s.area.Commit(ctx, in.Capture)
 		},

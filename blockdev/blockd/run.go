@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/RoaringBitmap/roaring/v2"
+
 	"aenv/blockdev/internal/lsmt"
 	"aenv/blockdev/internal/stack"
 	"aenv/repo"
@@ -37,9 +39,13 @@ type run struct {
 	diskFailures   failures
 	memoryFailures atomic.Pointer[failures] // its source's
 
-	mu          sync.Mutex // held throughout each call
-	source      *source    // nil unless the run is open
-	lineage     *staging.Lineage
+	mu      sync.Mutex // held throughout each call
+	source  *source    // nil unless the run is open
+	base    *source    // whose memory it maps, if that is patched
+	lineage *staging.Lineage
+	// stale is for Target.Stale. Once a memory is sealed, the lineage knows instead.
+	stale       *roaring.Bitmap
+	reads       []*diskReads // one for each disk
 	memoryBytes int64
 	disks       []*stack.Stack
 	readers     []*stack.Ahead // one for each disk
@@ -54,14 +60,16 @@ func (s *server) open(ctx context.Context, name string, from Source, memoryBytes
 	defer r.mu.Unlock()
 	ctx, stop := r.bound(ctx)
 	defer stop()
-	memoryOnly := from.MemoryOnly
-	from.MemoryOnly = false // the source is the same
-	if r.source, err = s.acquire(ctx, from, memoryBytes); err != nil {
+	// The other options leave the source the same.
+	same := Source{Manifest: from.Manifest, Capture: from.Capture, Record: from.Record, DiskOnly: from.DiskOnly}
+	if r.source, err = s.acquire(ctx, same, memoryBytes); err != nil {
 		s.removeRun(name, r)
 		return opened{}, err
 	}
+	if from.Shared {
+		s.markShared(r.source)
+	}
 	r.source.warmer.arm()
-	r.memoryFailures.Store(&r.source.failures)
 
 	r.lineage = r.source.lineage.Fork()
 	for _, layer := range r.lineage.Layers() {
@@ -75,24 +83,46 @@ func (s *server) open(ctx context.Context, name string, from Source, memoryBytes
 			r.disks = append(r.disks, stack.New(s.reader, layer, s.area.UpperPath))
 		}
 	}
-	files := Files{Memory: r.source.memory.Path()}
-	if r.source.state != nil {
-		files.State = r.source.state.Path()
+	out, err := s.serveMemory(ctx, r, from.Patched && !from.Record)
+	if err == nil && !from.MemoryOnly {
+		out.Disks, err = s.serveDisks(name, r, !from.Uncounted && !from.Record)
 	}
-	if !memoryOnly {
-		if files.Disks, err = s.serveDisks(name, r); err != nil {
-			return opened{}, errors.Join(err, s.dismantle(name, r))
-		}
+	if err != nil {
+		return opened{}, errors.Join(err, s.dismantle(name, r))
 	}
-	return opened{Files: files, Fresh: !r.source.announced.Swap(true)}, nil
+	return out, nil
 }
 
-func (s *server) serveDisks(name string, r *run) (paths []string, err error) {
+func (s *server) serveMemory(ctx context.Context, r *run, patched bool) (out opened, err error) {
+	mapped := r.source
+	if r.stale = roaring.New(); patched {
+		if p := s.patchOf(ctx, r.source); p != nil {
+			if r.base, err = s.acquireBase(ctx, r.source, p.base); err != nil {
+				return opened{}, err
+			}
+			r.base.warmer.arm()
+			mapped, r.stale, out.Patch, out.Extents = r.base, p.unsettled, p.file.Path(), packExtents(p.extents)
+		}
+	}
+	r.memoryFailures.Store(&mapped.failures)
+	out.Memory, out.Fresh = mapped.memory.Path(), !mapped.announced.Swap(true)
+	if r.source.state != nil {
+		out.State = r.source.state.Path()
+	}
+	return out, nil
+}
+
+func (s *server) serveDisks(name string, r *run, counted bool) (paths []string, err error) {
 	quota, recording := stack.NewQuota(s.diskQuota, r.lineage, r.disks), r.source.recording
 	for i, volume := range r.disks {
 		reader, d := stack.NewAhead(volume, s.cache, 0, r.source.warmer.missed), new(disk)
 		r.readers = append(r.readers, reader)
-		device := recording.watch(volume.Name(), noted{bounded{reader, quota, d}, &r.diskFailures})
+		reads := &diskReads{Device: noted{bounded{reader, quota, d}, &r.diskFailures}, memoryBytes: r.memoryBytes}
+		if r.reads = append(r.reads, reads); counted && volume.Name() == repo.RootVolume {
+			_, root := r.lineage.Layer(repo.RootVolume).View(nil)
+			reads.demand = s.demandOf(*root)
+		}
+		device := recording.watch(volume.Name(), reads)
 		if err := s.frontend.serve(d, fmt.Sprintf("%s.disk%d", name, i), device, recording != nil); err != nil {
 			return nil, err
 		}
@@ -178,7 +208,9 @@ func (s *server) dismantle(name string, r *run) (err error) {
 		err = errors.Join(err, reader.Close())
 	}
 	err = errors.Join(err, r.lineage.Close())
-	s.release(r.source)
+	if s.release(r.source); r.base != nil {
+		s.release(r.base)
+	}
 	r.source = nil
 	s.removeRun(name, r)
 	return err
@@ -200,7 +232,15 @@ func (s *server) begin(ctx context.Context, name, capture string, disksOnly bool
 	if err != nil {
 		return Target{}, err
 	}
-	return Target{State: filepath.Join(dir, stateName), Memory: filepath.Join(dir, memoryName)}, nil
+	to := Target{State: filepath.Join(dir, stateName), Memory: filepath.Join(dir, memoryName)}
+	switch {
+	case disksOnly:
+	case r.stale != nil:
+		to.Stale = pageExtents(r.stale)
+	default:
+		to.Stale = pageExtents(r.lineage.Unsettled())
+	}
+	return to, nil
 }
 
 func (s *server) seal(ctx context.Context, name, capture string, seal Seal, memory []lsmt.Extent) error {
@@ -215,15 +255,23 @@ func (s *server) seal(ctx context.Context, name, capture string, seal Seal, memo
 		if err := d.flush(ctx); err != nil {
 			return err
 		}
-		defer d.sealed(r.ctx)
+		defer d.madeRoom(r.ctx)
 	}
 	about := staging.Seal{Machine: seal.Machine, Annotations: seal.Annotations, Shared: seal.Shared, DisksOnly: seal.DisksOnly}
+	if about.Read = map[string]*roaring.Bitmap{}; !seal.DisksOnly {
+		for i, reads := range r.reads {
+			about.Read[r.disks[i].Name()] = reads.take()
+		}
+	}
 	err = stack.Seal(r.lineage, r.disks, capture, about, func(dir string) ([]staging.Delta, error) {
 		if seal.DisksOnly {
 			return nil, nil
 		}
 		return r.adopt(dir, memory)
 	})
+	if err == nil && !seal.DisksOnly {
+		r.stale = nil
+	}
 	if errors.Is(err, lsmt.ErrFormat) {
 		return fmt.Errorf("%w: %w", repo.ErrInvalid, err)
 	}

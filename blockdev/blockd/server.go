@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"aenv/blockdev/internal/fusefs"
 	"aenv/blockdev/internal/lsmt"
 	"aenv/blockdev/overlaybd"
@@ -38,7 +40,9 @@ type server struct {
 
 	recordDir    string
 	readDeadline time.Duration
-	busy         atomic.Uint64 // how often activity found a fetch in progress
+	busy         atomic.Uint64               // how often activity found a fetch in progress
+	marks        atomic.Uint64               // of writes
+	demands      *lru.Cache[string, *demand] // by the name of an image's highest layer
 
 	ctx      context.Context // ends when the server is to stop
 	stop     context.CancelFunc
@@ -56,6 +60,7 @@ type server struct {
 func openServer(ctx context.Context, cfg Config) (*server, error) {
 	s := &server{readDeadline: cfg.ReadDeadline, diskQuota: cfg.DiskQuota, closed: make(chan struct{}), runs: map[string]*run{}, sources: map[sourceKey]*source{}}
 	s.ctx, s.stop = context.WithCancel(context.Background())
+	s.demands, _ = lru.New[string, *demand](maxDemands) // fails only over the size
 	if err := s.openParts(ctx, cfg); err != nil {
 		return nil, errors.Join(err, s.close())
 	}
@@ -110,6 +115,8 @@ func (s *server) openStaging(cfg Config) error {
 		Load:   func(path string) (staging.File, error) { return lsmt.Open(path) },
 		Stored: s.stored,
 		Reads:  s.activity,
+		Cached: onNode{s},
+		Unused: s.unused,
 	}, s.repo)
 	if err != nil {
 		return err

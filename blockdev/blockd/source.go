@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
@@ -39,14 +40,20 @@ type source struct {
 	failures  failures    // of memory
 	announced atomic.Bool // a client has been told of memory
 
+	planning sync.Mutex
+	planned  bool
+	patch    *patch // may be nil
+
 	// Guarded by server.mu.
-	runs  int
-	opens int
+	runs   int
+	opens  int
+	shared bool // several runs map its memory
 }
 
 type sourceKey struct {
 	Source
-	zeros int64 // the size of the memory that was made up for an image
+	zeros int64       // the size of the memory that was made up for an image
+	base  repo.Digest // the highest layer of a memory that is only a patch's base
 }
 
 // acquire returns the source, counting one more run of it.
@@ -60,18 +67,22 @@ func (s *server) acquire(ctx context.Context, from Source, memoryBytes int64) (*
 	if from.Record {
 		return s.newSource(ctx, from, memoryBytes)
 	}
-	if src := s.share(nil, sourceKey{from, 0}, sourceKey{from, memoryBytes}); src != nil {
+	if src := s.share(nil, sourceKey{Source: from}, sourceKey{Source: from, zeros: memoryBytes}); src != nil {
 		return src, nil
 	}
 	fresh, err := s.newSource(ctx, from, memoryBytes)
 	if err != nil {
 		return nil, err
 	}
+	return s.shareFresh(fresh), nil
+}
+
+func (s *server) shareFresh(fresh *source) *source {
 	src := s.share(fresh, fresh.key)
 	if src != fresh { // another call was quicker
 		fresh.close()
 	}
-	return src, nil
+	return src
 }
 
 // share counts a run of the source that has one of the keys, or else of fresh.
@@ -87,11 +98,23 @@ func (s *server) share(fresh *source, keys ...sourceKey) *source {
 	}
 	if src != nil {
 		s.sources[src.key] = src
-		s.idle = slices.DeleteFunc(s.idle, func(other *source) bool { return other == src })
-		src.runs++
-		src.opens++
+		s.countRun(src)
 	}
 	return src
+}
+
+// countRun needs s.mu.
+func (s *server) countRun(src *source) {
+	s.idle = slices.DeleteFunc(s.idle, func(other *source) bool { return other == src })
+	src.runs++
+	src.opens++
+}
+
+func (s *server) markShared(src *source) {
+	src.lineage.Share()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	src.shared = true
 }
 
 func (s *server) newSource(ctx context.Context, from Source, memoryBytes int64) (*source, error) {
@@ -113,6 +136,18 @@ func (s *server) newSource(ctx context.Context, from Source, memoryBytes int64) 
 		_ = pinning.Wait()
 		return nil, err
 	}
+	served := s.serveSource(ctx, src)
+	if err = cmp.Or(pinning.Wait(), served); err != nil {
+		if served == nil {
+			src.close()
+		}
+		return nil, err
+	}
+	return src, nil
+}
+
+// serveSource opens the volumes of a source's lineage, or else closes the source.
+func (s *server) serveSource(ctx context.Context, src *source) (err error) {
 	volumes := map[string]*stack.Stack{}
 	for _, layer := range src.lineage.Layers() {
 		volumes[layer.Name()] = stack.New(s.reader, layer, nil)
@@ -121,15 +156,15 @@ func (s *server) newSource(ctx context.Context, from Source, memoryBytes int64) 
 	if err = prepare(ctx, volumes); err == nil {
 		src.warmer.probe(ctx)
 	}
-	if err == nil && from.Record {
+	if err == nil && src.key.Record {
 		src.recording, err = s.newRecording()
 	}
-	if err = cmp.Or(pinning.Wait(), err); err != nil {
+	if err != nil {
 		src.close()
-		return nil, err
+		return err
 	}
-	s.serveSource(src, volumes[repo.MemoryVolume], volumes[repo.StateVolume])
-	return src, nil
+	s.addFiles(src, volumes[repo.MemoryVolume], volumes[repo.StateVolume])
+	return nil
 }
 
 // prepare reads the layer roots of all volumes in one round. For disks this only
@@ -147,8 +182,8 @@ func prepare(ctx context.Context, volumes map[string]*stack.Stack) error {
 	return all.Wait()
 }
 
-// serveSource adds the files that all runs share. state may be nil.
-func (s *server) serveSource(src *source, memory, state *stack.Stack) {
+// addFiles adds the files that all runs share. state may be nil.
+func (s *server) addFiles(src *source, memory, state *stack.Stack) {
 	ahead := func(volume *stack.Stack) *stack.Ahead {
 		reader := stack.NewAhead(volume, s.cache, missBlock, src.warmer.missed)
 		src.readers = append(src.readers, reader)
@@ -174,8 +209,7 @@ func (s *server) fromManifest(ctx context.Context, digest repo.Digest) (*staging
 
 // needMemory makes up a memory of zeros for a source that is to be booted.
 func (src *source) needMemory(memoryBytes int64) error {
-	isMemory := func(l *staging.Layer) bool { return l.Name() == repo.MemoryVolume }
-	if !src.key.DiskOnly && slices.ContainsFunc(src.lineage.Layers(), isMemory) {
+	if !src.key.DiskOnly && src.lineage.Layer(repo.MemoryVolume) != nil {
 		return nil
 	}
 	if memoryBytes <= 0 || memoryBytes > maxMemoryBytes || memoryBytes%pageSize != 0 {
@@ -237,6 +271,9 @@ func (src *source) close() {
 		if f != nil {
 			f.Remove()
 		}
+	}
+	if src.patch != nil {
+		src.patch.file.Remove()
 	}
 	src.warmer.close()
 	for _, reader := range src.readers {

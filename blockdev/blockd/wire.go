@@ -39,15 +39,20 @@ type request struct {
 	Seal        Seal   `json:",omitzero"`
 	// Extents stands in for Seal.Memory, which is too slow as JSON for a call
 	// that a frozen VM waits on.
-	Extents []byte     `json:",omitempty"`
-	IfIdle  bool       `json:",omitempty"`
-	Peers   []p2p.Peer `json:",omitempty"`
+	Extents []byte      `json:",omitempty"`
+	IfIdle  bool        `json:",omitempty"`
+	Peers   []p2p.Peer  `json:",omitempty"`
+	Least   int64       `json:",omitempty"`
+	Always  bool        `json:",omitempty"`
+	Free    Written     `json:",omitzero"`
+	Root    repo.Volume `json:",omitzero"`
 }
 
 // opened is the answer to "open".
 type opened struct {
 	Files
-	Fresh bool `json:",omitempty"` // no other run has had Files.Memory
+	Fresh   bool   `json:",omitempty"` // no other run has had Files.Memory
+	Extents []byte `json:",omitempty"` // stands in for Files.PatchExtents
 }
 
 const extentBytes = 24

@@ -23,6 +23,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/RoaringBitmap/roaring/v2"
+
 	"aenv/repo"
 )
 
@@ -48,15 +50,29 @@ type Config struct {
 	Stored func(c repo.Chunk, stored, plain []byte)
 	// Reads, if set, counts the reads of guests. Commits give way while it grows.
 	Reads func() uint64
+	// Cached, if set, lets commits refer to pages that are stored already.
+	Cached Cached
+	// Unused, if set, finds the pages of a staged memory that the guest has freed.
+	Unused func(memory *Layer, of repo.Machine) *roaring.Bitmap
+}
+
+// Cached is the committed data that is on the node. It never asks the store for
+// chunks, and leaves out what it lacks.
+type Cached interface {
+	// Chunks lists the chunks that [from, to) of a volume refers to.
+	Chunks(ctx context.Context, v repo.Volume, from, to int64) []repo.Chunk
+	// Chunk returns verified bytes, or nil.
+	Chunk(ctx context.Context, c repo.Chunk) []byte
 }
 
 // Area is a node's staging directory. Its methods may run concurrently.
 type Area struct {
-	cfg   Config
-	repo  *repo.Repo
-	pins  *repo.Keeper
-	slots chan struct{} // bounds the uploads in progress
-	wake  chan struct{} // has the keeper look at unsaved
+	cfg    Config
+	repo   *repo.Repo
+	pins   *repo.Keeper
+	lender *lender
+	slots  chan struct{} // bounds the uploads in progress
+	wake   chan struct{} // has the keeper look at unsaved
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -77,6 +93,7 @@ func Open(cfg Config, r *repo.Repo) (*Area, error) {
 	a := &Area{
 		cfg:      cfg,
 		repo:     r,
+		lender:   newLender(),
 		slots:    make(chan struct{}, max(2, runtime.GOMAXPROCS(0)/2)),
 		wake:     make(chan struct{}, 1),
 		captures: map[string]*capture{},

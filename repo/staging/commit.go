@@ -181,7 +181,7 @@ func (a *Area) store(ctx context.Context, tops []*Layer, speed haste) error {
 	for {
 		a.mu.Lock()
 		targets, busy := nextTargets(tops)
-		uploads := claim(targets)
+		uploads := claim(targets, imageOf(tops))
 		a.mu.Unlock()
 
 		var err error
@@ -220,16 +220,35 @@ func nextTargets(tops []*Layer) (targets []*Layer, busy <-chan struct{}) {
 }
 
 // claim needs Area.mu.
-func claim(targets []*Layer) []*upload {
+func claim(targets []*Layer, image repo.Digest) []*upload {
 	var uploads []*upload
 	for _, l := range retain(targets) {
 		l.busy = make(chan struct{})
 		u := &upload{layer: l, pinned: retainFiles(stagedFiles(l))}
 		files, base := l.View(nil)
-		u.files, u.volume = files, *base
+		u.files, u.volume, u.image = files, *base, image
+		u.template = l.memory != nil && l.shared && u.bottom()
+		staged, _ := l.chain()
+		for _, below := range staged {
+			if below.memory != nil {
+				u.read = append(u.read, below.memory.read)
+			}
+		}
 		uploads = append(uploads, u)
 	}
 	return uploads
+}
+
+// imageOf tells the sandboxes of one image from those of others.
+func imageOf(tops []*Layer) repo.Digest {
+	for _, top := range tops {
+		if _, base := top.View(nil); top.name == repo.RootVolume && len(base.Remote) > 0 {
+			return repo.Sum([]byte(base.Remote[0].Digest))
+		} else if top.name == repo.RootVolume && len(base.Layers) > 0 {
+			return base.Layers[0]
+		}
+	}
+	return repo.Digest{}
 }
 
 // finish ends the claims. After a success, everything that reads the layers

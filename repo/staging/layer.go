@@ -52,6 +52,8 @@ type Layer struct {
 	name string
 	size int64
 	form atomic.Pointer[form]
+	// memory is set before anyone else sees the layer, if it is staged memory.
+	memory *memory
 
 	// Guarded by Area.mu.
 	refs   int           // lineages, captures, commits and staged layers above

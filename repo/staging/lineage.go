@@ -11,6 +11,8 @@ import (
 type Lineage struct {
 	area  *Area
 	image *repo.Image
+	// kernelInfo is repo.Machine's, which holds for as long as the memory does.
+	kernelInfo uint64
 
 	// Guarded by Area.mu.
 	tops   []*Layer
@@ -26,7 +28,7 @@ func (a *Area) FromManifest(digest repo.Digest, m *repo.Manifest) *Lineage {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return a.register(Lineage{image: m.Image, tops: tops, parent: digest})
+	return a.register(Lineage{image: m.Image, kernelInfo: kernelInfo(m.Machine), tops: tops, parent: digest})
 }
 
 // FromCapture starts a lineage at a sealed capture.
@@ -37,7 +39,7 @@ func (a *Area) FromCapture(name string) (*Lineage, error) {
 	if err != nil {
 		return nil, err
 	}
-	return a.register(Lineage{image: c.about.Image, tops: c.tops, parent: c.about.Parent, last: c}), nil
+	return a.register(Lineage{image: c.about.Image, kernelInfo: kernelInfo(c.about.Machine), tops: c.tops, parent: c.about.Parent, last: c}), nil
 }
 
 func (a *Area) register(l Lineage) *Lineage {
@@ -62,13 +64,25 @@ func (l *Lineage) Reboot(memoryBytes int64) {
 	memory := committedLayer(newID(), repo.Volume{Name: repo.MemoryVolume, Size: memoryBytes})
 	tops := retain(append(disks(l.tops), memory))
 	a.release(l.tops...)
-	l.tops = tops
+	l.tops, l.kernelInfo = tops, 0
 }
 
+func kernelInfo(m *repo.Machine) uint64 {
+	if m == nil {
+		return 0
+	}
+	return m.KernelInfo
+}
+
+// KernelInfo is that of the machine that the lineage started from.
+func (l *Lineage) KernelInfo() uint64 { return l.kernelInfo }
+
 func disks(tops []*Layer) []*Layer {
-	return slices.DeleteFunc(slices.Clone(tops), func(top *Layer) bool {
-		return top.name == repo.MemoryVolume || top.name == repo.StateVolume || top.name == repo.WorkingSetVolume
-	})
+	return slices.DeleteFunc(slices.Clone(tops), func(top *Layer) bool { return !isDisk(top) })
+}
+
+func isDisk(l *Layer) bool {
+	return l.name != repo.MemoryVolume && l.name != repo.StateVolume && l.name != repo.WorkingSetVolume
 }
 
 // Layers returns the latest state of each volume. They stay readable until the
@@ -77,6 +91,16 @@ func (l *Lineage) Layers() []*Layer {
 	l.area.mu.Lock()
 	defer l.area.mu.Unlock()
 	return slices.Clone(l.tops)
+}
+
+// Layer is the one of Layers that has the name, or nil.
+func (l *Lineage) Layer(name string) *Layer {
+	l.area.mu.Lock()
+	defer l.area.mu.Unlock()
+	if at := slices.IndexFunc(l.tops, func(top *Layer) bool { return top.name == name }); at >= 0 {
+		return l.tops[at]
+	}
+	return nil
 }
 
 // Dropped reports whether the lineage's latest capture has been dropped.
@@ -113,4 +137,14 @@ func (l *Lineage) Close() error {
 		}
 	}
 	return failed
+}
+
+// Share keeps the lineage's layers from being merged into those of its descendants,
+// as Seal.Shared does. It is for a capture that turns out to have several.
+func (l *Lineage) Share() {
+	l.area.mu.Lock()
+	defer l.area.mu.Unlock()
+	for _, top := range l.tops {
+		top.shared = true
+	}
 }

@@ -51,7 +51,7 @@ func (a *Area) inUse() (roots repo.Roots) {
 		}
 	}
 	for l := range a.lineages {
-		if add(l.tops); l.last == nil {
+		if add(l.tops); l.last == nil && !l.parent.IsZero() {
 			roots.Manifests = append(roots.Manifests, l.parent) // its source
 		}
 	}

@@ -1,12 +1,15 @@
 package staging
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"time"
+
+	"github.com/RoaringBitmap/roaring/v2"
 
 	"aenv/internal/crash"
 	"aenv/repo"
@@ -21,6 +24,9 @@ type Seal struct {
 	// DisksOnly leaves Machine and all volumes but the disks out of the capture.
 	// The lineage keeps them.
 	DisksOnly bool
+	// Read has, for each disk, the pages that the guest has read since its memory
+	// was last sealed. Memory that holds a copy of one refers to the disk's chunk.
+	Read map[string]*roaring.Bitmap
 }
 
 // Delta is what a volume has gained since the lineage's last seal.
@@ -77,6 +83,9 @@ func (l *Lineage) seal(c *capture, seal Seal, makeDeltas func(dir string) ([]Del
 	}
 	linked := retainFiles(stagedFiles(kept...))
 	about := l.describe(seal)
+	if slices.ContainsFunc(deltas, func(d Delta) bool { return d.Volume == repo.MemoryVolume }) {
+		a.describeMemory(tops, about.Machine, seal.Read)
+	}
 	rec := newRecord(about, kept)
 	a.mu.Unlock()
 
@@ -161,6 +170,7 @@ func (l *Lineage) describe(seal Seal) about {
 	}
 	described := about{Parent: parent, Image: l.image, Annotations: seal.Annotations, Shared: seal.Shared}
 	if !seal.DisksOnly {
+		seal.Machine.KernelInfo = cmp.Or(l.kernelInfo, seal.Machine.KernelInfo)
 		described.Machine = &seal.Machine
 	}
 	return described

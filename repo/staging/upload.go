@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/RoaringBitmap/roaring/v2"
+
 	"aenv/internal/crash"
 	"aenv/repo"
 	"aenv/repo/store"
@@ -21,6 +23,15 @@ type upload struct {
 	pinned []*stagedFile
 	files  []File      // highest first
 	volume repo.Volume // below the files at first, and with them after success
+
+	image    repo.Digest // the lowest layer of the root disk
+	template bool        // the first layer of a memory, and shared
+
+	read   []map[string]*roaring.Bitmap // Seal.Read of each of the files
+	unused *roaring.Bitmap              // the pages that are left out
+	pages  map[uint64]page              // by their sums; nil if nothing is borrowed
+	disks  []*upload                    // of the same capture, if this is its memory
+	loans  []loan                       // the new chunks
 }
 
 // haste says whether an upload takes every core, or gives way to guests.
@@ -45,6 +56,11 @@ func (a *Area) upload(ctx context.Context, uploads []*upload, speed haste) error
 	}
 	w := a.repo.NewWriter(ctx, options)
 	defer w.Close()
+	landed, err := a.borrow(ctx, w, uploads, pace)
+	if err != nil {
+		return err
+	}
+	defer landed()
 	for _, u := range uploads {
 		if err := u.write(ctx, w, pace); err != nil {
 			return fmt.Errorf("commit volume %s: %w", u.volume.Name, err)
@@ -57,6 +73,7 @@ func (a *Area) upload(ctx context.Context, uploads []*upload, speed haste) error
 	crash.At("upload.flushed")
 	var roots repo.Roots
 	for _, u := range uploads {
+		a.lender.offer(u)
 		roots.Layers = append(roots.Layers, u.volume.Layers[len(u.volume.Layers)-1])
 	}
 	return a.pins.Hold(ctx, roots)
@@ -64,19 +81,15 @@ func (a *Area) upload(ctx context.Context, uploads []*upload, speed haste) error
 
 func (u *upload) write(ctx context.Context, w *repo.Writer, pace *pacer) error {
 	layer := w.NewLayer()
-	layer.Bottom = len(u.volume.Layers) == 0 && len(u.volume.Remote) == 0
-	buf := make([]byte, window)
-	var pieces []Piece
-	for off := u.next(0); off < u.volume.Size; off = u.next(off) {
-		if err := pace.yield(ctx); err != nil {
-			return err
+	layer.Bottom = u.bottom()
+	err := u.walk(ctx, pace, func(off int64, span []byte) error {
+		if u.pages == nil || !wholePages(off, span) {
+			return layer.Write(off, span)
 		}
-		end := min(u.volume.Size, (off/window+1)*window)
-		pieces = Plan(pieces[:0], u.files, off, end)
-		if err := writePieces(layer, pieces, buf); err != nil {
-			return err
-		}
-		off = end
+		return u.writePages(w, layer, off, span)
+	})
+	if err != nil {
+		return err
 	}
 	digest, err := layer.Finish()
 	if err != nil {
@@ -87,6 +100,58 @@ func (u *upload) write(ctx context.Context, w *repo.Writer, pace *pacer) error {
 	return err
 }
 
+func (u *upload) bottom() bool { return len(u.volume.Layers) == 0 && len(u.volume.Remote) == 0 }
+
+// walk visits what is to be stored, in order, in spans that are as long as they can
+// be without crossing a multiple of repo.MaxChunk.
+func (u *upload) walk(ctx context.Context, pace *pacer, visit func(off int64, span []byte) error) error {
+	buf := make([]byte, repo.MaxChunk)
+	var pieces []Piece
+	for off := u.next(0); off < u.volume.Size; off = u.next(off) {
+		if err := pace.yield(ctx); err != nil {
+			return err
+		}
+		end := min(u.volume.Size, (off/window+1)*window)
+		pieces = u.plan(pieces[:0], off, end)
+		span := buf[:0]
+		for i, p := range pieces {
+			for at := p.From; at < p.To; {
+				part := buf[len(span):][:min(p.To-at, repo.MaxChunk-at%repo.MaxChunk)]
+				if err := p.File.Read(part, at); err != nil {
+					return err
+				}
+				span, at = buf[:len(span)+len(part)], at+int64(len(part))
+				if at%repo.MaxChunk != 0 && i+1 < len(pieces) && pieces[i+1].From == at {
+					continue
+				}
+				if err := visit(at-int64(len(span)), span); err != nil {
+					return err
+				}
+				span = buf[:0]
+			}
+		}
+		off = end
+	}
+	return nil
+}
+
+// plan appends the pieces of [off, end) that the files hold and that are in use.
+func (u *upload) plan(pieces []Piece, off, end int64) []Piece {
+	for u.unused != nil && off < end && u.unused.IntersectsWithInterval(uint64(off/PageSize), uint64((end+PageSize-1)/PageSize)) {
+		gap := u.unused.NextValue(uint32(off/PageSize)) * PageSize
+		if off < gap {
+			pieces = Plan(pieces, u.files, off, gap)
+		}
+		for off = gap; off < end && u.unused.Contains(uint32(off/PageSize)); {
+			off += PageSize
+		}
+	}
+	if off < end {
+		pieces = Plan(pieces, u.files, off, end)
+	}
+	return slices.DeleteFunc(pieces, func(p Piece) bool { return p.File == nil })
+}
+
 // next returns the first offset from off that any file holds, or the volume's size.
 func (u *upload) next(off int64) int64 {
 	first := u.volume.Size
@@ -94,28 +159,6 @@ func (u *upload) next(off int64) int64 {
 		first, _ = f.Next(off, first)
 	}
 	return first
-}
-
-// writePieces joins neighbours, so that chunks are as long as they can be.
-func writePieces(layer *repo.LayerWriter, pieces []Piece, buf []byte) error {
-	run := buf[:0]
-	for i, p := range pieces {
-		if p.File == nil {
-			continue
-		}
-		part := buf[len(run):][:p.To-p.From]
-		if err := p.File.Read(part, p.From); err != nil {
-			return err
-		}
-		run = buf[:len(run)+len(part)]
-		if i+1 == len(pieces) || pieces[i+1].File == nil {
-			if err := layer.Write(p.To-int64(len(run)), run); err != nil {
-				return err
-			}
-			run = buf[:0]
-		}
-	}
-	return nil
 }
 
 // pacer holds an upload back while guests are reading. It waits no longer in all

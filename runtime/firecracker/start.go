@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 
+	"golang.org/x/sys/unix"
+
 	"aenv/runtime"
 	"aenv/runtime/internal/plugin"
 	"aenv/runtime/internal/vmm"
@@ -12,6 +14,9 @@ import (
 
 // overhead is the memory that Firecracker may use beside its guest's.
 const overhead = 128 << 20
+
+// createVM is KVM_CREATE_VM.
+const createVM = 0xae01
 
 // spare is a Firecracker whose API answers.
 type spare struct{ *vm }
@@ -44,7 +49,14 @@ func (f *firecracker) start(ctx context.Context, dir string, net *network.Namesp
 	if err := plugin.CheckPlace(dir, net); err != nil {
 		return nil, err
 	}
-	process, err := vmm.Start(vmm.Command{Runtime: name, Dir: dir, Net: net, Path: f.binary, Jail: f.jail, Args: []string{"--api-sock", socketName}})
+	process, err := vmm.Start(vmm.Command{
+		Runtime: name, Dir: dir, Net: net, Path: f.binary, Jail: f.jail, Args: []string{"--api-sock", socketName},
+		// It syncs a snapshot's files while the guest is frozen, and staging syncs them later.
+		// A disk needs none: a write that has returned is in the next capture.
+		IgnoredCall: unix.SYS_FSYNC,
+		// That is the only moment at which its memory is mapped and no device has read it.
+		HeldRequest: createVM,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -74,7 +86,7 @@ func (s *spare) run(ctx context.Context, spec runtime.Spec, files []vmm.File, re
 	}
 	if err == nil {
 		plugin.Loading(spec)
-		err = launch()
+		err = s.Holding(launch, func() error { return s.tracker().Apply(ctx, spec.Patch) })
 	}
 	if err == nil {
 		err = spec.Net.Activate()

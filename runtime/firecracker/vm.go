@@ -84,7 +84,11 @@ func (v *vm) captureWritten(ctx context.Context, to runtime.Capture) ([]runtime.
 		return nil, err
 	}
 	to.Last = true // No later capture uses this tracker.
-	return pages.NewTracker(v.PID(), pages.Memory{File: v.Mapped(plugin.Memory), Size: v.MemoryBytes, Breaks: breaks[goruntime.GOARCH]}).Capture(ctx, to)
+	return v.tracker().Capture(ctx, to)
+}
+
+func (v *vm) tracker() *pages.Tracker {
+	return pages.NewTracker(v.PID(), pages.Memory{File: v.Mapped(plugin.Memory), Size: v.MemoryBytes, Breaks: breaks[goruntime.GOARCH]})
 }
 
 func (v *vm) captureAll(ctx context.Context, to runtime.Capture) ([]runtime.Extent, error) {

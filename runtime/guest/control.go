@@ -139,17 +139,8 @@ type Metrics struct {
 
 // Metrics reads the guest's counters.
 func (c *Client) Metrics(ctx context.Context) (Metrics, error) {
-	var m control.Metrics
-	conn, err := c.dialControl(ctx, time.Now())
-	if err == nil {
-		defer conn.Close()
-		defer context.AfterFunc(ctx, func() { conn.Close() })()
-		err = exchange(ctx, conn, &control.Request{Op: control.OpMetrics})
-	}
-	if err == nil {
-		m, err = control.ReadMetrics(conn)
-	}
-	return Metrics(m), wrap(err, "guest metrics")
+	numbers, err := c.ask(ctx, &control.Request{Op: control.OpMetrics}, 0)
+	return Metrics(control.MetricsOf(numbers)), wrap(err, "guest metrics")
 }
 
 // DialLoopback connects to a server that listens only on the guest's 127.0.0.1

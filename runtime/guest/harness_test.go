@@ -61,6 +61,28 @@ func (*recorder) Mount([]control.Drive) error { return nil }
 func (*recorder) Idle() error                 { return nil }
 func (*recorder) Victims() []int              { return nil }
 
+func (*recorder) KernelInfo() (int64, error) { return 0x1234000, nil }
+
+// FreeSpace has the first bytes of each range free, as many as the disk's number.
+func (*recorder) FreeSpace(disk int, within []control.Range) (free []control.Range, _ error) {
+	for _, r := range within {
+		free = append(free, control.Range{Offset: r.Offset, Length: int64(disk)})
+	}
+	return free, nil
+}
+
+// Preload grows by all the ranges of files named "wanted", if the budget is 7.
+func (*recorder) Preload(files []control.File, budget int64) (grown int64, _ error) {
+	for _, f := range files {
+		for _, r := range f.Ranges {
+			if f.Path == "/wanted" && budget == 7 {
+				grown += r.Length
+			}
+		}
+	}
+	return grown, nil
+}
+
 func (*recorder) Metrics() (control.Metrics, error) {
 	return control.Metrics{CPUBusy: 1, CPUTotal: 2, CPUs: 3, MemUsed: 4, MemTotal: 5, MemCache: 6, DiskUsed: 7, DiskTotal: 8 << 40}, nil
 }

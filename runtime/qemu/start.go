@@ -43,11 +43,7 @@ func (q *qemu) Restore(ctx context.Context, spec runtime.Spec, state string) (ru
 }
 
 func (q *qemu) Prepare(ctx context.Context, dir string, net *network.Namespace) (runtime.Spare, error) {
-	incoming := "file:" + plugin.State
-	if q.version.Before(fileVersion) {
-		incoming = "defer"
-	}
-	s, err := q.start(ctx, dir, net, "-incoming", incoming)
+	s, err := q.start(ctx, dir, net, "-incoming", "defer")
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +64,7 @@ func (q *qemu) start(ctx context.Context, dir string, net *network.Namespace, ar
 		Files: []*os.File{socket}, Gate: configName, IgnoresSIGPIPE: true,
 		// QEMU drops a freed page only after punching it out of the memory file, which
 		// must never change.
-		NoFallocate: true,
+		IgnoredCall: unix.SYS_FALLOCATE,
 	})
 	socket.Close()
 	if err != nil {
@@ -119,8 +115,8 @@ func (s *spare) run(ctx context.Context, spec runtime.Spec, files []vmm.File, st
 		return nil, err
 	}
 	v, err := s.qemu.connect(ctx, s.Process)
-	if err == nil && state != "" && v.version.Before(fileVersion) {
-		err = v.load(ctx, state)
+	if err == nil && state != "" {
+		err = v.load(ctx, spec.Patch, state)
 	}
 	if err == nil {
 		err = v.awaitRunning(ctx)
@@ -134,8 +130,21 @@ func (s *spare) run(ctx context.Context, spec runtime.Spec, files []vmm.File, st
 	return v, nil
 }
 
-// load hands the device state over as a descriptor.
-func (v *vm) load(ctx context.Context, state string) error {
+// load patches the memory, which the devices read as they are restored, and then has
+// their state read.
+func (v *vm) load(ctx context.Context, patch runtime.Patch, state string) error {
+	if len(patch.Extents) > 0 {
+		// It answers once it has mapped the memory.
+		if err := v.checkFrozen(ctx); err != nil {
+			return err
+		}
+		if err := v.memory.Apply(ctx, patch); err != nil {
+			return err
+		}
+	}
+	if !v.version.Before(fileVersion) {
+		return v.run(ctx, "migrate-incoming", args{"uri": "file:" + plugin.State})
+	}
 	// os.Open would poll the file, which holds up the whole program while a
 	// FUSE server does not answer.
 	fd, err := unix.Open(state, unix.O_RDONLY|unix.O_CLOEXEC, 0)

@@ -87,10 +87,10 @@ func needGuests(t *testing.T) {
 
 // slowTests boot the most machines.
 var slowTests = regexp.MustCompile(`^Test(CLIImages|CLIBuild|E2BCLI|Demo|BuildFrom(Private|Snapshot)|BuildWithPython|BuildLimits|ConcurrentBuilds|ColdStartsShare|` +
-	`PoolsAndStarts|SandboxFromRegistry|ClusterOnADirectory|P2P|AHundredForks|SixtyFourWorkers|AnImageIsATemplateAt|ExampleGroup|AReaderIsTold)`)
+	`PoolsAndStarts|SandboxFromRegistry|ClusterOnADirectory|P2P|AHundredForks|SixtyFourWorkers|AnImageIsATemplateAt|ExampleGroup|AReaderIsTold|UnusedCache)`)
 
 // labTests depend most on the runtime. All tests would take the lab hours.
-var labTests = regexp.MustCompile(`^Test(TenGenerations|SixteenForks|PushedSnapshot|PauseStores|Restart|FailedPause|DeadMachine|GuestsUseUblk|Pooled|Doctor)`)
+var labTests = regexp.MustCompile(`^Test(ASandboxCosts|TenGenerations|SixteenForks|PushedSnapshot|PauseStores|Restart|FailedPause|DeadMachine|GuestsUseUblk|Pooled|Doctor)`)
 
 func sharedNode(t *testing.T) *node {
 	t.Helper()

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"github.com/RoaringBitmap/roaring/v2"
 )
 
 // A group is the bitmap of the written sectors in 2 MiB of a volume.
@@ -29,6 +31,9 @@ type Upper struct {
 	mu      sync.RWMutex
 	written map[int64]*group
 	bytes   atomic.Int64 // of the blocks with a written sector
+
+	lastMark  uint64
+	sinceMark *roaring.Bitmap // blocks; nil before the first Mark
 }
 
 // Create makes an empty upper for a volume of the given size.
@@ -63,6 +68,9 @@ func (u *Upper) mark(off, length int64) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.bytes.Add(u.growth(off, length))
+	if u.sinceMark != nil {
+		u.sinceMark.AddRange(uint64(off/Block), uint64(roundUp(off+length, Block)/Block))
+	}
 	for sector, end := off/Sector, (off+length)/Sector; sector < end; {
 		g := u.written[sector/groupSectors]
 		if g == nil {

@@ -49,6 +49,7 @@ func run() error {
 	if err != nil {
 		return err
 	}
+	go m.ReturnIdleCache()
 	d := daemon.New(daemon.Config{Machine: m, Host: netip.MustParseAddr(addr.GatewayIP), Etc: "/etc", Tools: m.Tools, Groups: machine.CommandGroups})
 	return d.Serve(api, control)
 }

@@ -48,6 +48,11 @@ func (t *Tracker) Capture(ctx context.Context, to runtime.Capture) ([]runtime.Ex
 	if hashes == nil && !to.Last {
 		hashes = make([]uint64, t.memory.Size/pageSize)
 	}
+	for _, e := range to.Stale {
+		if hashes != nil {
+			clear(hashes[e.Offset/pageSize : (e.Offset+e.Length)/pageSize])
+		}
+	}
 	mappings, err := findMemory(t.pid, t.memory)
 	if err != nil {
 		return nil, err
@@ -66,7 +71,7 @@ func (t *Tracker) Capture(ctx context.Context, to runtime.Capture) ([]runtime.Ex
 		return nil, err
 	}
 	// The scan of a dying process ends early and without an error.
-	if _, err := c.read([]span{mappings[0].slice(0, 1)}, make([]byte, 1)); err != nil {
+	if _, err := c.transfer(unix.ProcessVMReadv, []span{mappings[0].slice(0, 1)}, make([]byte, 1)); err != nil {
 		return nil, err
 	}
 	if !to.Last {
@@ -129,7 +134,7 @@ func (c *copier) copyAll(ctx context.Context, batches [][]span) ([]runtime.Exten
 }
 
 func (c *copier) copy(batch []span, buf []byte) ([]runtime.Extent, error) {
-	data, err := c.read(batch, buf)
+	data, err := c.transfer(unix.ProcessVMReadv, batch, buf)
 	if err != nil {
 		return nil, err
 	}
@@ -142,7 +147,8 @@ func (c *copier) copy(batch []span, buf []byte) ([]runtime.Extent, error) {
 	return extents, err
 }
 
-func (c *copier) read(batch []span, buf []byte) ([]byte, error) {
+// transfer reads or writes a batch in the process, and returns that much of buf.
+func (c *copier) transfer(call func(int, []unix.Iovec, []unix.RemoteIovec, uint) (int, error), batch []span, buf []byte) ([]byte, error) {
 	remote := make([]unix.RemoteIovec, len(batch))
 	total := 0
 	for i, s := range batch {
@@ -151,12 +157,12 @@ func (c *copier) read(batch []span, buf []byte) ([]byte, error) {
 	}
 	local := []unix.Iovec{{Base: &buf[0]}}
 	local[0].SetLen(total)
-	n, err := unix.ProcessVMReadv(c.pid, local, remote, 0)
+	n, err := call(c.pid, local, remote, 0)
 	if err == nil && n != total {
 		err = fmt.Errorf("got %d of %d bytes", n, total)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("read the memory of process %d: %w", c.pid, err)
+		return nil, fmt.Errorf("reach the memory of process %d: %w", c.pid, err)
 	}
 	return buf[:total], nil
 }

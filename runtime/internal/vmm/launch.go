@@ -30,8 +30,10 @@ type Command struct {
 	// IgnoresSIGPIPE says that the VMM survives writing to a FIFO without a
 	// reader. Any other VMM must survive writing to a full one.
 	IgnoresSIGPIPE bool
-	// NoFallocate turns that call into nothing.
-	NoFallocate bool
+	// IgnoredCall, unless zero, is a system call that succeeds and does nothing.
+	IgnoredCall uint32
+	// HeldRequest, unless zero, is an ioctl that waits for Process.Holding.
+	HeldRequest uint32
 }
 
 // Start runs the command in a session of its own.
@@ -117,8 +119,11 @@ func (p *Process) launch(c Command, cmd *exec.Cmd) (err error) {
 	if err == nil {
 		err = unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
 	}
-	if err == nil && c.NoFallocate {
-		err = ignoreFallocate()
+	if err == nil && c.IgnoredCall != 0 {
+		err = ignoreCall(c.IgnoredCall)
+	}
+	if err == nil && c.HeldRequest != 0 {
+		p.held, err = holdRequest(c.HeldRequest)
 	}
 	if err != nil {
 		return err

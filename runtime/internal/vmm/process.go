@@ -43,6 +43,7 @@ type Process struct {
 	dir, root *os.File
 	mounts    atomic.Pointer[os.File] // the jail's namespace
 	group     *cgroup.Group           // may be nil
+	held      *os.File                // tells of Command.HeldRequest
 	pidfd     *pidfd
 	console   *console
 	stopped   atomic.Bool
@@ -162,6 +163,9 @@ func (p *Process) release() {
 	}
 	if p.root != nil {
 		p.root.Close()
+	}
+	if p.held != nil {
+		p.held.Close()
 	}
 }
 

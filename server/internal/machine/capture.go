@@ -93,6 +93,7 @@ func (m *Machine) capture(seal blockd.Seal, patience time.Duration, keep func(st
 	defer cancel()
 	capture := m.run + "." + rand.Text()[:8]
 	m.clock.begin()
+	m.discard(m.host.Timeout/discardShare, discardBeforeCapture, true)
 	target, err := m.begin(ctx, capture, seal, patience)
 	m.clock.Lap("reserve")
 	if errors.Is(err, blockd.ErrFull) {
@@ -153,7 +154,9 @@ func (m *Machine) freezeAndSeal(ctx context.Context, capture string, target bloc
 	if seal.DisksOnly {
 		return m.host.Blocks.Seal(ctx, m.run, capture, seal)
 	}
-	changed, err := m.vm.Capture(ctx, runtime.Capture{State: target.State, Memory: target.Memory, Cumulative: m.cumulative, Last: last})
+	changed, err := m.vm.Capture(ctx, runtime.Capture{
+		State: target.State, Memory: target.Memory, Cumulative: m.cumulative, Last: last, Stale: runtimeExtents(target.Stale),
+	})
 	if err != nil {
 		return err
 	}

@@ -51,7 +51,7 @@ func (h *Host) Model(cpus, memoryMiB int) repo.Machine {
 	}
 }
 
-// Warm loads a source's working set into the host's page cache, which a start
+// Warm plans a source's patch and loads its working set into the host's page cache, which a resume
 // would otherwise have to wait for. The kernel may take those pages back at any
 // time, and a failure costs only that wait.
 func (h *Host) Warm(ctx context.Context, source blockd.Source) {
@@ -60,7 +60,7 @@ func (h *Host) Warm(ctx context.Context, source blockd.Source) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, h.Timeout)
 	defer cancel()
-	source.MemoryOnly = true
+	source.MemoryOnly, source.Patched = true, true
 	run := "warm." + rand.Text()[:12]
 	files, err := h.Blocks.Open(ctx, run, source, 0)
 	if err != nil {

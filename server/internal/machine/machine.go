@@ -64,6 +64,7 @@ func (m *Machine) attach(vm runtime.VM) {
 		m.supervise()
 		ended()
 	}()
+	go m.keepDiscarding()
 }
 
 // Alive ends when the VMM has exited.
@@ -119,6 +120,15 @@ func (m *Machine) Metrics(ctx context.Context) (metrics guest.Metrics, err error
 		return err
 	})
 	return metrics, err
+}
+
+// Preload reads files into the guest's cache, as guest.Client.Preload does.
+func (m *Machine) Preload(ctx context.Context, files []guest.CachedFile, budget int64) (grown int64, err error) {
+	err = m.whileAlive(ctx, func(ctx context.Context) error {
+		grown, err = m.guest.Preload(ctx, files, budget)
+		return err
+	})
+	return grown, err
 }
 
 // SetEgress replaces the rules of what the guest may reach.

@@ -99,6 +99,7 @@ func (m *Machine) start(ctx context.Context, l Launch, useSpare bool) error {
 	// An abandoned call could open the run after its release, so wait this one out.
 	patient, cancel := context.WithTimeout(context.WithoutCancel(ctx), h.Timeout)
 	defer cancel()
+	l.Source.Patched, l.Source.Shared = l.Sole, !l.Sole
 	files, err := h.Blocks.Open(patient, l.Run, l.Source, int64(l.Model.MemoryMiB)<<20)
 	if err != nil {
 		return err
@@ -113,6 +114,7 @@ func (m *Machine) start(ctx context.Context, l Launch, useSpare bool) error {
 	spec := runtime.Spec{
 		Dir: h.dir(l.Run), CPUs: l.Model.CPUs, MemoryMiB: l.Model.MemoryMiB,
 		Memory: files.Memory, Disks: files.Disks, Net: m.link.Namespace(),
+		Patch:   runtime.Patch{File: files.Patch, Extents: runtimeExtents(files.PatchExtents)},
 		Loading: func() { m.clock.Lap("prepare") },
 	}
 	var vm runtime.VM
@@ -130,7 +132,7 @@ func (m *Machine) start(ctx context.Context, l Launch, useSpare bool) error {
 	}
 	crash.At("start.restored")
 	m.attach(vm)
-	if m.clock.Lap("vmm"); l.Sole {
+	if m.clock.Lap("vmm"); l.Sole && files.Patch == "" {
 		go m.trim(files.Memory)
 	}
 	if l.Tethered {
@@ -138,7 +140,24 @@ func (m *Machine) start(ctx context.Context, l Launch, useSpare bool) error {
 			return err
 		}
 	}
-	return m.init(ctx, l.Init)
+	if err := m.init(ctx, l.Init); err != nil || !m.booted {
+		return err
+	}
+	return m.whileAlive(ctx, func(ctx context.Context) (err error) {
+		if m.model.KernelInfo, err = m.guest.KernelInfo(ctx); errors.Is(err, guest.ErrRefused) {
+			h.Log.Warn("a guest's free pages will be stored, as its kernel does not describe itself", "run", l.Run, "error", err)
+			return nil
+		}
+		return err
+	})
+}
+
+func runtimeExtents(extents []blockd.Extent) []runtime.Extent {
+	converted := make([]runtime.Extent, len(extents))
+	for i, e := range extents {
+		converted[i] = runtime.Extent(e)
+	}
+	return converted
 }
 
 func (m *Machine) init(ctx context.Context, in guest.Init) error {

@@ -32,6 +32,7 @@ func (c *Catalog) Boot(ctx context.Context, name string, disk repo.Digest, opts 
 	if err != nil {
 		return Template{}, err
 	}
+	c.watchReads(ctx, t, m)
 	t.Manifest, err = c.bootOnce(ctx, t, opts)
 	return t, err
 }
@@ -63,7 +64,7 @@ func (c *Catalog) bootOnce(ctx context.Context, disk Template, opts BootOptions)
 
 func (c *Catalog) boot(ctx context.Context, disk Template, log Log) (repo.Digest, error) {
 	m, err := c.host.Start(ctx, machine.Launch{
-		Run: "boot." + rand.Text()[:12], Source: blockd.Source{Manifest: disk.Manifest}, Model: disk.Model, Init: InitOf(disk.Image),
+		Run: "boot." + rand.Text()[:12], Source: blockd.Source{Manifest: disk.Manifest, Uncounted: true}, Model: disk.Model, Init: InitOf(disk.Image),
 	})
 	if err != nil {
 		return repo.Digest{}, err
@@ -81,7 +82,12 @@ func (c *Catalog) boot(ctx context.Context, disk Template, log Log) (repo.Digest
 	if _, err := m.Run(warm, guest.Command{Script: "true"}); err != nil {
 		c.host.Log.Warn("a template cannot run a shell command", "template", disk.Name, "error", err)
 	}
-	capture, err := m.Checkpoint(m.Flush(warm) == nil)
+	return c.keep(ctx, m, m.Flush(warm) == nil)
+}
+
+// keep stops a machine and commits it.
+func (c *Catalog) keep(ctx context.Context, m *machine.Machine, flushed bool) (repo.Digest, error) {
+	capture, err := m.Checkpoint(flushed)
 	if err != nil {
 		return repo.Digest{}, err
 	}

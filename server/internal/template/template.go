@@ -71,16 +71,18 @@ type Catalog struct {
 	manifests *lru.Cache[repo.Digest, *repo.Manifest] // shared, and never changed
 	lastSeen  *lru.Cache[string, bootKey]             // what names pointed at; only a guess
 
-	ctx     context.Context // of all flights
-	cancel  context.CancelFunc
-	working sync.WaitGroup
-	mu      sync.Mutex
-	flights map[string]*flight
+	ctx      context.Context // of all flights
+	cancel   context.CancelFunc
+	working  sync.WaitGroup
+	mu       sync.Mutex
+	flights  map[string]*flight
+	followed map[string]time.Time // booted names, and when each was last used
+	warming  sync.Mutex           // one template is warmed at a time
 }
 
 // NewCatalog returns the catalog of a repository.
 func NewCatalog(r *repo.Repo, host *machine.Host, opts Options) *Catalog {
-	c := &Catalog{repo: r, host: host, opts: opts, imports: make(chan struct{}, maxImports), flights: map[string]*flight{}}
+	c := &Catalog{repo: r, host: host, opts: opts, imports: make(chan struct{}, maxImports), flights: map[string]*flight{}, followed: map[string]time.Time{}}
 	// These fail only for a size below one.
 	c.manifests, _ = lru.New[repo.Digest, *repo.Manifest](remembered)
 	c.lastSeen, _ = lru.New[string, bootKey](remembered)
@@ -137,6 +139,7 @@ func (c *Catalog) Get(ctx context.Context, name string, size Size) (Template, er
 		return t, err
 	}
 	look.expect(bootKey{ref.Manifest, size.or(own)})
+	c.watchReads(ctx, t, m)
 	booted, err := look.booted()
 	if errors.Is(err, repo.ErrNotFound) {
 		booted, err = c.bootOnce(ctx, t, BootOptions{})

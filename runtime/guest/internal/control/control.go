@@ -5,8 +5,8 @@
 //	field   = tag(1) length(4) value
 //	reply   = length(4) refusal
 //
-// After its success, OpMetrics sends length(4) number(8)*, and OpDial turns the
-// connection into one to the port.
+// After its success, OpDial turns the connection into one to the port. OpMetrics and
+// the operations from 6 on then send length(4) number(8)*.
 //
 // Numbers are big-endian, and an empty refusal means success. Old daemons live
 // on in snapshots: they skip unknown tags, and no number is ever reused.
@@ -28,6 +28,10 @@ const (
 	OpMetrics = 3
 	OpDial    = 4
 	OpIdle    = 5 // refused, with the reason, unless the guest has nothing to do
+
+	OpKernelInfo = 6 // gives the physical address of VMCOREINFO
+	OpFreeSpace  = 7 // gives an offset and a length for each range
+	OpPreload    = 8 // gives the bytes that it has added to the cache
 )
 
 // Host and guest also agree on these, on the daemon's own port.
@@ -45,13 +49,20 @@ const (
 	tagEnv     = 4 // NAME=value, repeated
 	tagUser    = 5
 	tagWorkDir = 6
-	tagDrive   = 7 // disk(1) read-only(1) path NUL sub-path, repeated
-	tagPort    = 8 // 2 bytes
+	tagDrive   = 7  // disk(1) read-only(1) path NUL sub-path, repeated
+	tagPort    = 8  // 2 bytes
+	tagDisk    = 9  // 1 byte
+	tagRanges  = 10 // (offset(8) length(8))*, of the last tagFile if there is one
+	tagFile    = 11 // repeated
+	tagBudget  = 12 // 8 bytes
 )
 
 const (
 	// EntropySize is the number of random bytes in an OpInit.
 	EntropySize = 32
+
+	// MaxRanges bounds the answer to OpFreeSpace.
+	MaxRanges = 1 << 16
 
 	maxRequest = 4 << 20
 	maxReply   = 4 << 10
@@ -60,7 +71,7 @@ const (
 // ErrRefused marks a request that would fail again.
 var ErrRefused = errors.New("refused")
 
-// Request is one call. Port belongs to OpDial, and the other fields to OpInit.
+// Request is one call. Fields that name no operation belong to OpInit.
 type Request struct {
 	Op      byte
 	Time    time.Time
@@ -70,7 +81,21 @@ type Request struct {
 	User    string
 	WorkDir string
 	Drives  []Drive
-	Port    uint16
+
+	Port   uint16  // OpDial
+	Disk   int     // OpFreeSpace
+	Ranges []Range // OpFreeSpace
+	Files  []File  // OpPreload
+	Budget int64   // OpPreload
+}
+
+// Range is a stretch of a file or a disk, in bytes.
+type Range struct{ Offset, Length int64 }
+
+// File is parts of a file. Without any it is a directory.
+type File struct {
+	Path   string
+	Ranges []Range
 }
 
 // Drive is a directory of a disk, and where to mount it.
@@ -106,10 +131,26 @@ func WriteRequest(w io.Writer, req *Request) error {
 	if req.Op == OpDial {
 		field(tagPort, string(binary.BigEndian.AppendUint16(nil, req.Port)))
 	}
+	if req.Op == OpFreeSpace {
+		field(tagDisk, string([]byte{byte(req.Disk)}))
+		field(tagRanges, encodeRanges(req.Ranges))
+	}
+	if req.Op == OpPreload {
+		field(tagBudget, string(binary.BigEndian.AppendUint64(nil, uint64(req.Budget))))
+		for _, f := range req.Files {
+			field(tagFile, f.Path)
+			field(tagRanges, encodeRanges(f.Ranges))
+		}
+	}
 	if len(b) > maxRequest {
 		return fmt.Errorf("%w: the variables exceed %d MiB", ErrRefused, maxRequest>>20)
 	}
 	return writeFrame(w, b)
+}
+
+func encodeRanges(ranges []Range) string {
+	b, _ := binary.Append(nil, binary.BigEndian, ranges) // fails only over the type
+	return string(b)
 }
 
 // ReadRequest receives one request.
@@ -158,6 +199,24 @@ func (req *Request) set(tag byte, value []byte) {
 	case tagPort:
 		if len(value) == 2 {
 			req.Port = binary.BigEndian.Uint16(value)
+		}
+	case tagDisk:
+		if len(value) == 1 {
+			req.Disk = int(value[0])
+		}
+	case tagFile:
+		req.Files = append(req.Files, File{Path: string(value)})
+	case tagRanges:
+		ranges := &req.Ranges
+		if len(req.Files) > 0 {
+			ranges = &req.Files[len(req.Files)-1].Ranges
+		}
+		for ; len(value) >= 16; value = value[16:] {
+			*ranges = append(*ranges, Range{int64(binary.BigEndian.Uint64(value)), int64(binary.BigEndian.Uint64(value[8:]))})
+		}
+	case tagBudget:
+		if len(value) == 8 {
+			req.Budget = int64(binary.BigEndian.Uint64(value))
 		}
 	}
 }

@@ -47,12 +47,6 @@ func (d *Daemon) answer(conn net.Conn) {
 			if err = d.commands.Idle(control.ServiceTag); err == nil {
 				err = d.config.Machine.Idle()
 			}
-		case req.Op == control.OpMetrics:
-			var m control.Metrics
-			if m, err = d.config.Machine.Metrics(); err == nil {
-				_ = control.WriteMetrics(conn, m) // the next read fails too
-				continue
-			}
 		case req.Op == control.OpDial:
 			var server *net.TCPConn
 			if server, err = d.dialLoopback(req.Port); err == nil {
@@ -60,12 +54,38 @@ func (d *Daemon) answer(conn net.Conn) {
 				return
 			}
 		default:
-			err = fmt.Errorf("unknown control operation %d", req.Op)
+			var numbers []int64
+			if numbers, err = d.measure(req); err == nil {
+				_ = control.WriteNumbers(conn, numbers) // the next read fails too
+				continue
+			}
 		}
 		if control.WriteReply(conn, err) != nil {
 			return
 		}
 	}
+}
+
+// measure serves the operations that are answered with numbers.
+func (d *Daemon) measure(req *control.Request) (numbers []int64, _ error) {
+	switch machine := d.config.Machine; req.Op {
+	case control.OpMetrics:
+		m, err := machine.Metrics()
+		return m.Numbers(), err
+	case control.OpKernelInfo:
+		address, err := machine.KernelInfo()
+		return []int64{address}, err
+	case control.OpFreeSpace:
+		free, err := machine.FreeSpace(req.Disk, req.Ranges)
+		for _, r := range free {
+			numbers = append(numbers, r.Offset, r.Length)
+		}
+		return numbers, err
+	case control.OpPreload:
+		grown, err := machine.Preload(req.Files, req.Budget)
+		return []int64{grown}, err
+	}
+	return nil, fmt.Errorf("unknown control operation %d", req.Op)
 }
 
 // init starts a new run.

@@ -37,6 +37,9 @@ type Machine interface {
 	Metrics() (control.Metrics, error)
 	Idle() error
 	Victims() []int
+	KernelInfo() (int64, error)
+	FreeSpace(disk int, within []control.Range) ([]control.Range, error)
+	Preload(files []control.File, budget int64) (int64, error)
 }
 
 // Config is a daemon's surroundings.

@@ -18,8 +18,10 @@ import (
 // staging holds a whole disk for a moment, while a directory of it is bound.
 const staging = "/run/aenv/disk"
 
-// Mount mounts those drives that no earlier call has. Calls must not overlap.
+// Mount mounts those drives that no earlier call has.
 func (m *Machine) Mount(drives []control.Drive) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	for _, d := range drives {
 		if slices.Contains(m.drives, d) {
 			continue
@@ -34,8 +36,10 @@ func (m *Machine) Mount(drives []control.Drive) error {
 	return nil
 }
 
+func diskDevice(disk int) string { return fmt.Sprintf("/dev/vd%c", 'a'+disk) }
+
 func mountDrive(d control.Drive, writable bool) error {
-	device := fmt.Sprintf("/dev/vd%c", 'a'+d.Disk)
+	device := diskDevice(d.Disk)
 	if _, err := os.Stat(device); err != nil {
 		return errors.New("the machine has no such disk")
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"sync"
 	"time"
 	"unsafe"
 
@@ -17,7 +18,8 @@ import (
 
 // Machine is the booted guest.
 type Machine struct {
-	random int             // /dev/urandom, kept open so that Renew looks up no path
+	random int // /dev/urandom, kept open so that Renew looks up no path
+	mu     sync.Mutex
 	drives []control.Drive // those mounted
 	// Tools is a directory of stand-ins that belongs in every PATH, or is empty.
 	Tools string

@@ -14,11 +14,15 @@ import (
 
 const hostname = "sandbox"
 
-// tuneKernel lifts two defaults that container images do not expect.
+// tuneKernel lifts two defaults that container images do not expect, and two that cost the host.
 func tuneKernel() error {
 	return errors.Join(
 		sysctl("fs/inotify/max_user_instances", "1024"),
 		sysctl("net/ipv4/ping_group_range", "0 2147483647"),
+		// Moving a page makes a private copy of it on the host.
+		sysctl("vm/compaction_proactiveness", "0"),
+		// The host finds free pages by what this very kernel says of itself.
+		sysctl("kernel/kexec_load_disabled", "1"),
 	)
 }
 

@@ -1,0 +1,82 @@
+package lsmt
+
+import (
+	"maps"
+	"os"
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2"
+	"golang.org/x/sys/unix"
+)
+
+// Mark starts to note the blocks that are written from now on, in place of any
+// earlier mark.
+func (u *Upper) Mark(mark uint64) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.lastMark, u.sinceMark = mark, roaring.New()
+}
+
+// Changed reports whether the upper has no mark, or was written since.
+func (u *Upper) Changed() bool {
+	u.mu.RLock()
+	defer u.mu.RUnlock()
+	return u.sinceMark == nil || !u.sinceMark.IsEmpty()
+}
+
+// Outline returns at most so many sorted ranges that cover all that is written.
+func (u *Upper) Outline(most int) (outline []Extent) {
+	const groupBytes = groupSectors * Sector
+	u.mu.RLock()
+	groups := slices.Sorted(maps.Keys(u.written))
+	u.mu.RUnlock()
+	for gap := int64(8 * groupBytes); len(outline) == 0 && len(groups) > 0 || len(outline) > most; gap *= 2 {
+		outline = outline[:0]
+		for _, g := range groups {
+			if last := len(outline) - 1; last >= 0 && g*groupBytes-outline[last].end() < gap {
+				outline[last].Length = (g+1)*groupBytes - outline[last].Offset
+			} else {
+				outline = append(outline, Extent{Offset: g * groupBytes, Length: groupBytes})
+			}
+		}
+	}
+	return outline
+}
+
+// Discard forgets the given blocks and frees their room, except those written since
+// the mark, which must be the latest. No Write may overlap it.
+func (u *Upper) Discard(mark uint64, blocks *roaring.Bitmap) error {
+	for from, to := range u.forget(mark, blocks).Ranges() {
+		err := unix.Fallocate(int(u.file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, blockSize+int64(from)*Block, (int64(to)-int64(from))*Block)
+		if err != nil {
+			return &os.PathError{Op: "punch a hole in", Path: u.Path(), Err: err}
+		}
+	}
+	return nil
+}
+
+// forget returns the blocks that it has taken out of the index.
+func (u *Upper) forget(mark uint64, blocks *roaring.Bitmap) *roaring.Bitmap {
+	const groupBlocks = groupSectors * Sector / Block
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	gone := roaring.New()
+	if u.sinceMark == nil || mark != u.lastMark {
+		return gone
+	}
+	for number, g := range u.written {
+		first := uint64(number) * groupBlocks
+		for i := uint64(0); i < groupBlocks && blocks.IntersectsWithInterval(first+i, first+groupBlocks); i++ {
+			block, bits := uint32(first+i), uint64(0xff)<<(i%8*8) // a block's sectors are one byte
+			if g[i/8]&bits != 0 && blocks.Contains(block) && !u.sinceMark.Contains(block) {
+				g[i/8] &^= bits
+				gone.Add(block)
+			}
+		}
+		if *g == (group{}) {
+			delete(u.written, number)
+		}
+	}
+	u.bytes.Add(-int64(gone.GetCardinality()) * Block)
+	return gone
+}

@@ -1,0 +1,172 @@
+package template
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"slices"
+	"time"
+
+	"aenv/blockdev/blockd"
+	"aenv/repo"
+	"aenv/runtime/guest"
+	"aenv/server/internal/machine"
+)
+
+const (
+	// A template is warmed once its sandboxes have read minDemand more of its image,
+	// and have then been quiet for one look or busy for several.
+	minDemand = 16 << 20
+	lookEvery = 3 * time.Second
+	busyLooks = 8
+	// It is followed for so long after its latest use or read, and so many are at once.
+	followFor   = 15 * time.Minute
+	maxFollowed = 256
+	// minGain is the least new cache that is worth a new capture.
+	minGain = 4 << 20
+	// Files that were read once may take this much of the memory, and others that much.
+	oncePercent, oftenPercent = 45, 60
+)
+
+// watchReads has the booted machine of a disk warmed with the files that its sandboxes
+// read, so that later ones share those pages. Call it before a sandbox starts.
+func (c *Catalog) watchReads(ctx context.Context, disk Template, m *repo.Manifest) {
+	name := c.bootedName(disk.Manifest, disk.Model)
+	c.mu.Lock()
+	_, known := c.followed[name]
+	start := !known && len(c.followed) < maxFollowed && c.ctx.Err() == nil
+	if known || start {
+		c.followed[name] = time.Now()
+	}
+	root, _ := m.Volume(repo.RootVolume)
+	if start {
+		c.working.Go(func() { c.keepWarm(name, disk, root) })
+	}
+	c.mu.Unlock()
+	if start {
+		_, _ = c.host.Blocks.Demand(ctx, root) // else the first look begins the count
+	}
+}
+
+func (c *Catalog) keepWarm(name string, disk Template, root repo.Volume) {
+	var seen, warmed int64
+	for looks := 0; ; {
+		select {
+		case <-c.ctx.Done():
+			return
+		case <-time.After(lookEvery):
+		}
+		demand, _ := c.host.Blocks.Demand(c.ctx, root) // a new block server counts from zero
+		quiet := demand == seen
+		seen, warmed = demand, min(warmed, demand)
+		if !c.stillFollowed(name, !quiet) {
+			return
+		}
+		if demand-warmed < minDemand {
+			continue
+		}
+		if looks++; !quiet && looks < busyLooks {
+			continue
+		}
+		if err := c.warm(c.ctx, name, disk, root); err != nil && c.ctx.Err() == nil {
+			c.host.Log.Warn("cannot warm a template", "template", disk.Name, "error", err)
+		}
+		warmed, looks = demand, 0
+	}
+}
+
+func (c *Catalog) stillFollowed(name string, used bool) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if used {
+		c.followed[name] = time.Now()
+	} else if time.Since(c.followed[name]) > followFor {
+		delete(c.followed, name)
+		return false
+	}
+	return true
+}
+
+// warm replaces a booted machine by one that has the wanted files in its cache. That
+// one reads them from its own disk, so nothing of any sandbox gets into it.
+func (c *Catalog) warm(ctx context.Context, name string, disk Template, root repo.Volume) error {
+	c.warming.Lock()
+	defer c.warming.Unlock()
+	ref, err := c.repo.Resolve(ctx, name)
+	if errors.Is(err, repo.ErrNotFound) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	wanted, err := c.host.Blocks.WantedFiles(ctx, root)
+	if err != nil || len(wanted) == 0 {
+		return err
+	}
+	manifest, gain, err := c.preload(ctx, ref.Manifest, disk.Model, wanted)
+	if err != nil || manifest.IsZero() {
+		return err
+	}
+	w := c.repo.NewWriter(ctx, repo.WriterOptions{})
+	defer w.Close()
+	if manifest, err = flattenMemory(w, manifest, disk.Manifest); err != nil {
+		return err
+	}
+	if _, err = c.repo.MoveName(ctx, ref, c.withWorkingSet(ctx, disk, manifest)); errors.Is(err, repo.ErrConflict) {
+		return nil // it was booted again, or another node has warmed it
+	} else if err == nil {
+		c.host.Log.Info("warmed a template", "template", disk.Name, "files", len(wanted), "addedMiB", gain>>20)
+	}
+	return err
+}
+
+// preload returns no manifest if the machine gains too little.
+func (c *Catalog) preload(ctx context.Context, booted repo.Digest, model repo.Machine, wanted []blockd.Wanted) (_ repo.Digest, gain int64, _ error) {
+	m, err := c.host.Start(ctx, machine.Launch{Run: "boot." + rand.Text()[:12], Source: blockd.Source{Manifest: booted, Uncounted: true}, Model: model})
+	if err != nil {
+		return repo.Digest{}, 0, err
+	}
+	defer m.Stop()
+	reading, cancel := context.WithTimeout(ctx, 2*c.host.Timeout)
+	defer cancel()
+	for _, often := range []bool{true, false} {
+		budget := int64(model.MemoryMiB) << 20 * map[bool]int64{true: oftenPercent, false: oncePercent}[often] / 100
+		grown, err := m.Preload(reading, filesWithin(wanted, often, budget), budget)
+		if gain += grown; err != nil {
+			return repo.Digest{}, 0, err
+		}
+	}
+	if gain < minGain {
+		return repo.Digest{}, 0, nil
+	}
+	manifest, err := c.keep(ctx, m, m.Flush(reading) == nil)
+	return manifest, gain, err
+}
+
+// filesWithin lists the files of one kind, as far as they fit a budget.
+func filesWithin(wanted []blockd.Wanted, often bool, budget int64) (files []guest.CachedFile) {
+	for _, w := range wanted {
+		f, left := guest.CachedFile{Path: w.Path}, budget
+		for _, r := range w.Ranges {
+			f.Ranges, left = append(f.Ranges, guest.Range(r)), left-r.Length
+		}
+		if w.Often == often && left >= 0 {
+			files, budget = append(files, f), left
+		}
+	}
+	return files
+}
+
+// flattenMemory makes a template's memory one layer, which is what sandboxes go on
+// sharing after a resume.
+func flattenMemory(w *repo.Writer, manifest, parent repo.Digest) (repo.Digest, error) {
+	m, err := w.Hold(manifest)
+	if err != nil {
+		return repo.Digest{}, err
+	}
+	at := slices.IndexFunc(m.Volumes, func(v repo.Volume) bool { return v.Name == repo.MemoryVolume })
+	if m.Volumes[at], err = w.Flatten(m.Volumes[at]); err != nil {
+		return repo.Digest{}, err
+	}
+	m.Parent = parent
+	return w.Commit(m)
+}

@@ -1,0 +1,172 @@
+package e2e
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"aenv/internal/guestram"
+)
+
+const (
+	// readImage reads 192 MiB and changes nothing.
+	readImage = "tar cf - /usr/lib /usr/bin 2>/dev/null | cksum"
+	// writeSame writes the same 32 MiB of noise to $f each time.
+	writeSame = `python3 -c 'import random, sys; random.seed(1); [sys.stdout.buffer.write(random.randbytes(1 << 20)) for _ in range(32)]' >$f; sync`
+)
+
+// freshNode has `base` in a repository of its own, so it has learnt nothing yet.
+func freshNode(t *testing.T, config string) *node {
+	t.Helper()
+	n := newNode(t, config)
+	sharedNode(t).aenvRepo(t, "push", "base", n.repo())
+	return n
+}
+
+// stores returns the MiB that pausing the sandboxes, one after the other, adds to the repository.
+func stores(boxes ...*box) float64 {
+	before := treeBytes(boxes[0].node.repo())
+	for _, b := range boxes {
+		b.pause()
+		b.awaitDurable()
+	}
+	return float64(treeBytes(boxes[0].node.repo())-before) / (1 << 20)
+}
+
+func atMost(t *testing.T, limit, mib float64, what string) {
+	t.Helper()
+	t.Logf("%s: %.1f MiB", what, mib)
+	assert.LessOrEqual(t, mib, limit, what)
+}
+
+func (b *box) ram() guestram.Use {
+	b.t.Helper()
+	use, err := guestram.Of(b.node.options.Home, b.SandboxID, int64(b.info().MemoryMB))
+	require.NoError(b.t, err)
+	return use
+}
+
+// stagedMiB is the room that the running sandboxes' writes take.
+func (n *node) stagedMiB() (total float64) {
+	_ = filepath.Walk(n.path("staging", "uppers"), func(_ string, info fs.FileInfo, err error) error {
+		if err == nil {
+			total += float64(info.Sys().(*syscall.Stat_t).Blocks) * 512 / (1 << 20)
+		}
+		return nil // files come and go
+	})
+	return total
+}
+
+func TestASandboxCostsWhatItChanges(t *testing.T) {
+	for _, disks := range []string{"fuse", "ublk"} {
+		t.Run(disks, func(t *testing.T) {
+			if _, err := os.Stat("/dev/ublk-control"); err != nil && disks == "ublk" {
+				t.Skip("SKIPPED: this kernel has no ublk; `make test-kvm LAB=1` runs it")
+			}
+			n := freshNode(t, "[storage]\ndisks = \""+disks+"\"\n")
+			// The reads come last, since warming the template stores something too.
+			t.Run("deleted", func(t *testing.T) { costOfDeleting(t, n) })
+			t.Run("forked", func(t *testing.T) { costOfForks(t, n) })
+			t.Run("written", func(t *testing.T) { costOfWriting(t, n) })
+			t.Run("read", func(t *testing.T) { costOfReading(t, n) })
+		})
+	}
+}
+
+func costOfDeleting(t *testing.T, n *node) {
+	const write, check = "head -c 64M /dev/urandom >big; sync", "dd if=kept iflag=direct bs=1M status=none | cksum"
+	b := n.create(t, "base")
+	sum := b.run(write + "; head -c 256K /dev/urandom >kept; sync; rm big; " + check)
+	atMost(t, 8, stores(b), "64 MiB written, synced and deleted stores")
+	b.resume()
+	require.Equal(t, sum, b.run(check))
+
+	b.run(write)
+	await(t, "the write to reach staging", func() bool { return n.stagedMiB() >= 64 })
+	b.run("rm big")
+	await(t, "staging to shrink", func() bool { return n.stagedMiB() < 8 })
+	require.Equal(t, sum, b.run(check))
+}
+
+func costOfForks(t *testing.T, n *node) {
+	for _, paused := range []bool{false, true} {
+		parent := n.create(t, "base")
+		sum := parent.run("head -c 32M /dev/urandom >/dev/shm/dirty; cksum /dev/shm/dirty")
+		before := treeBytes(n.repo())
+		if paused {
+			parent.pause()
+		}
+		family := parent.fork(3)
+		if paused {
+			parent.resume()
+			family = append(family, parent)
+		}
+		stores(family...)
+		atMost(t, 40, float64(treeBytes(n.repo())-before)/(1<<20), map[bool]string{false: "three forks store", true: "a paused parent and three forks store"}[paused])
+		family[0].resume()
+		require.Equal(t, sum, family[0].run("cksum /dev/shm/dirty"))
+	}
+}
+
+func costOfWriting(t *testing.T, n *node) {
+	first, sibling := n.create(t, "base"), n.create(t, "base")
+	sum := first.run("f=data; " + writeSame + "; cksum <$f")
+	atMost(t, 40, stores(first), "a file of 32 MiB stores")
+	sibling.run("mkdir other; head -c 12345 /dev/urandom >other/small; sync; f=other/name; " + writeSame)
+	atMost(t, 8, stores(sibling), "the same file in a sibling stores")
+
+	// What it has borrowed outlasts the lender, a collection and a move.
+	snapshot := sibling.snapshot("borrower")
+	require.NoError(t, n.Delete(t.Context(), first.SandboxID))
+	n.aenvRepo(t, "gc", "--grace", "0s")
+	other := newNode(t, "")
+	n.aenvRepo(t, "push", snapshot, other.repo())
+	moved := other.create(t, "borrower")
+	require.Equal(t, sum, moved.run("cksum <other/name"), "from memory")
+	require.Equal(t, sum, moved.run("dd if=other/name iflag=direct bs=1M status=none | cksum"), "from the disk")
+}
+
+func costOfReading(t *testing.T, n *node) {
+	first := n.create(t, "base")
+	sum := first.run("echo secret >~/mine; " + readImage)
+	atMost(t, 16, stores(first), "reading the image stores, in its first sandbox")
+
+	var later *box
+	for warmed := 0; later == nil || later.ram().Private > 50 && warmed < 4; { // a slow reader is learnt from in steps
+		await(t, "a warmer template", func() bool { return strings.Count(n.logs(), "warmed a template") > warmed })
+		warmed = strings.Count(n.logs(), "warmed a template")
+		later = n.create(t, "base")
+		require.Equal(t, sum, later.run("test ! -e ~/mine && "+readImage))
+	}
+	atMost(t, 50, later.ram().Private, "a later sandbox that has read the same holds privately")
+	atMost(t, 16, stores(later), "and stores")
+
+	sibling := n.create(t, "base")
+	later.resume()
+	for _, b := range []*box{sibling, later} {
+		require.Equal(t, sum, b.run(readImage))
+	}
+	atMost(t, 5, later.ram().Unshared, "after a resume, its clean pages that nobody shares")
+	atMost(t, 50, later.ram().Private, "and its private ones")
+
+	first.resume()
+	require.Equal(t, sum, first.run(readImage), "memory that refers to the disk's chunks")
+}
+
+func TestUnusedCacheGoesBackToTheHost(t *testing.T) {
+	b := siblingNode(t, "").create(t, "base")
+	sum := b.run("head -c 256M /dev/urandom >data; sync; cksum data")
+	before := b.ram().Private
+	require.Greater(t, before, 256.0)
+	for deadline := time.Now().Add(patience); b.ram().Private > before-96; time.Sleep(time.Second) {
+		require.True(t, time.Now().Before(deadline), "it still holds %.0f of %.0f MiB", b.ram().Private, before)
+	}
+	require.Equal(t, sum, b.run("cksum data"))
+}
