@@ -42,6 +42,8 @@ func TestConformance(t *testing.T) {
 	t.Run("Confinement", s.confinement)
 	t.Run("OutOfMemory", s.outOfMemory)
 	t.Run("FreedMemory", s.freedMemory)
+	t.Run("Patched", s.patched)
+	t.Run("StuckVCPU", s.stuckVCPU)
 	t.Run("Death", s.death)
 	t.Run("BadState", s.badState)
 	t.Run("BadSpec", s.badSpec)

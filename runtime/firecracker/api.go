@@ -174,7 +174,7 @@ func (a *api) checkFrozen(ctx context.Context) error {
 	return err
 }
 
-func (a *api) snapshot(ctx context.Context, kind string, to runtime.Capture) (err error) {
+func (a *api) snapshot(ctx context.Context, kind string, to runtime.Capture, insist func(context.Context, func() error) error) (err error) {
 	var names [2]string
 	// A memory file of another size would be truncated first, which makes ext4 write it out.
 	sizes := [2]int64{0, a.process.MemoryBytes}
@@ -188,10 +188,11 @@ func (a *api) snapshot(ctx context.Context, kind string, to runtime.Capture) (er
 			err = cmp.Or(err, backErr)
 		}()
 	}
-	return a.process.Writing(func() error {
+	create := func() error {
 		_, err := a.ops.CreateSnapshot(operations.NewCreateSnapshotParamsWithContext(ctx).WithBody(&models.SnapshotCreateParams{
 			SnapshotType: kind, SnapshotPath: &names[0], MemFilePath: &names[1],
 		}))
 		return a.explain(ctx, "create snapshot", err)
-	})
+	}
+	return a.process.Writing(func() error { return insist(ctx, create) })
 }

@@ -56,6 +56,8 @@ func (f *firecracker) start(ctx context.Context, dir string, net *network.Namesp
 		IgnoredCall: unix.SYS_FSYNC,
 		// That is the only moment at which its memory is mapped and no device has read it.
 		HeldRequest: createVM,
+		// It maps anonymous memory over freed pages, where one write would cost 2 MiB.
+		SmallPages: true,
 	})
 	if err != nil {
 		return nil, err

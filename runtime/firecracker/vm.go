@@ -25,11 +25,8 @@ type vm struct {
 	diffTaken bool
 	// diffLost says that those pages are in no capture that the caller has.
 	diffLost bool
+	lost     bool // see errOutOfStep
 }
-
-func (v *vm) Freeze(ctx context.Context) error { return v.api.setState(ctx, models.VMStatePaused) }
-
-func (v *vm) Thaw(ctx context.Context) error { return v.api.setState(ctx, models.VMStateResumed) }
 
 func (v *vm) Capture(ctx context.Context, to runtime.Capture) (extents []runtime.Extent, err error) {
 	if err := v.prepare(ctx, &to); err != nil {
@@ -59,10 +56,14 @@ func (v *vm) prepare(ctx context.Context, to *runtime.Capture) error {
 	return v.api.checkFrozen(ctx)
 }
 
+func (v *vm) snapshot(ctx context.Context, kind string, to runtime.Capture) error {
+	return v.api.snapshot(ctx, kind, to, v.insist)
+}
+
 // captureDiff has Firecracker write the pages changed since its last snapshot
 // into a sparse file.
 func (v *vm) captureDiff(ctx context.Context, to runtime.Capture) ([]runtime.Extent, error) {
-	if err := v.api.snapshot(ctx, models.SnapshotCreateParamsSnapshotTypeDiff, to); err != nil {
+	if err := v.snapshot(ctx, models.SnapshotCreateParamsSnapshotTypeDiff, to); err != nil {
 		return nil, err
 	}
 	file, err := os.Open(to.Memory)
@@ -77,7 +78,7 @@ func (v *vm) captureDiff(ctx context.Context, to runtime.Capture) ([]runtime.Ext
 // process. A full snapshot would instead fetch all of a lazily read memory file.
 func (v *vm) captureWritten(ctx context.Context, to runtime.Capture) ([]runtime.Extent, error) {
 	// Firecracker saves no device state without memory.
-	if err := v.api.snapshot(ctx, models.SnapshotCreateParamsSnapshotTypeDiff, to); err != nil {
+	if err := v.snapshot(ctx, models.SnapshotCreateParamsSnapshotTypeDiff, to); err != nil {
 		return nil, err
 	}
 	if err := os.Remove(to.Memory); err != nil {
@@ -92,7 +93,7 @@ func (v *vm) tracker() *pages.Tracker {
 }
 
 func (v *vm) captureAll(ctx context.Context, to runtime.Capture) ([]runtime.Extent, error) {
-	if err := v.api.snapshot(ctx, models.SnapshotCreateParamsSnapshotTypeFull, to); err != nil {
+	if err := v.snapshot(ctx, models.SnapshotCreateParamsSnapshotTypeFull, to); err != nil {
 		return nil, err
 	}
 	return []runtime.Extent{{Length: v.MemoryBytes}}, nil
@@ -103,5 +104,5 @@ func (v *vm) Dump(ctx context.Context, dir string) error {
 	if err := v.prepare(ctx, &to); err != nil {
 		return err
 	}
-	return v.api.snapshot(ctx, models.SnapshotCreateParamsSnapshotTypeFull, to)
+	return v.snapshot(ctx, models.SnapshotCreateParamsSnapshotTypeFull, to)
 }

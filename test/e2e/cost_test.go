@@ -4,7 +4,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -62,6 +61,18 @@ func (n *node) stagedMiB() (total float64) {
 		return nil // files come and go
 	})
 	return total
+}
+
+// warming reports whether a template's machine runs now, or does within a few seconds.
+func (n *node) warming() bool {
+	for range 50 {
+		reading, _ := filepath.Glob(n.path("run", "vms", "boot.*"))
+		if recording, _ := filepath.Glob(n.path("run", "vms", "record.*")); len(reading)+len(recording) > 0 {
+			return true
+		}
+		time.Sleep(200 * time.Millisecond)
+	}
+	return false
 }
 
 func TestASandboxCostsWhatItChanges(t *testing.T) {
@@ -138,13 +149,12 @@ func costOfReading(t *testing.T, n *node) {
 	sum := first.run("echo secret >~/mine; " + readImage)
 	atMost(t, 16, stores(first), "reading the image stores, in its first sandbox")
 
-	var later *box
-	for warmed := 0; later == nil || later.ram().Private > 50 && warmed < 4; { // a slow reader is learnt from in steps
-		await(t, "a warmer template", func() bool { return strings.Count(n.logs(), "warmed a template") > warmed })
-		warmed = strings.Count(n.logs(), "warmed a template")
-		later = n.create(t, "base")
-		require.Equal(t, sum, later.run("test ! -e ~/mine && "+readImage))
+	// A slow reader is learnt from in steps, and in the lab a minute is too short for any.
+	for learnt := time.Now().Add(time.Minute); time.Now().Before(learnt) || inLab && n.warming(); {
+		time.Sleep(time.Second)
 	}
+	later := n.create(t, "base")
+	require.Equal(t, sum, later.run("test ! -e ~/mine && "+readImage))
 	atMost(t, 50, later.ram().Private, "a later sandbox that has read the same holds privately")
 	atMost(t, 16, stores(later), "and stores")
 

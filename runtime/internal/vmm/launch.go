@@ -32,6 +32,8 @@ type Command struct {
 	IgnoresSIGPIPE bool
 	// IgnoredCall, unless zero, is a system call that succeeds and does nothing.
 	IgnoredCall uint32
+	// SmallPages keeps the host from backing its memory with transparent huge pages.
+	SmallPages bool
 	// HeldRequest, unless zero, is an ioctl that waits for Process.Holding.
 	HeldRequest uint32
 }
@@ -118,6 +120,9 @@ func (p *Process) launch(c Command, cmd *exec.Cmd) (err error) {
 	}
 	if err == nil {
 		err = unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+	}
+	if err == nil { // This can only be inherited, so it holds for the calling process too.
+		err = unix.Prctl(unix.PR_SET_THP_DISABLE, map[bool]uintptr{true: 1}[c.SmallPages], 0, 0, 0)
 	}
 	if err == nil && c.IgnoredCall != 0 {
 		err = ignoreCall(c.IgnoredCall)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"time"
@@ -57,6 +58,7 @@ func (*Machine) Preload(files []control.File, budget int64) (grown int64, err er
 		}
 		asked += preload(f)
 	}
+	debug.FreeOSMemory() // or every sandbox would collect this garbage for itself
 	return max(0, sharedBytes()-before), nil
 }
 

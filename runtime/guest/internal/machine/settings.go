@@ -3,10 +3,14 @@ package machine
 import (
 	"errors"
 	"io/fs"
+	"math/bits"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"aenv/runtime/guest/internal/process"
 	"aenv/runtime/network/addr"
@@ -14,16 +18,31 @@ import (
 
 const hostname = "sandbox"
 
-// tuneKernel lifts two defaults that container images do not expect, and two that cost the host.
+// tuneKernel lifts two defaults that container images do not expect, and some that cost the host.
 func tuneKernel() error {
 	return errors.Join(
 		sysctl("fs/inotify/max_user_instances", "1024"),
 		sysctl("net/ipv4/ping_group_range", "0 2147483647"),
 		// Moving a page makes a private copy of it on the host.
 		sysctl("vm/compaction_proactiveness", "0"),
+		// Pages in the lists of single CPUs look used. This keeps those lists at their shortest.
+		sysctl("vm/percpu_pagelist_high_fraction", "1000000"),
+		reportSmallRuns(),
 		// The host finds free pages by what this very kernel says of itself.
 		sysctl("kernel/kexec_load_disabled", "1"),
 	)
+}
+
+// reportSmallRuns has the balloon give back free runs from 64 KiB, not only from 2 MiB.
+// Each may become a mapping in the VMM, so a large guest reports larger ones.
+func reportSmallRuns() error {
+	const mostRuns = 32 << 10
+	var memory unix.Sysinfo_t
+	if err := unix.Sysinfo(&memory); err != nil {
+		return err
+	}
+	order := min(max(4, bits.Len64(memory.Totalram/4096/mostRuns)), 9)
+	return os.WriteFile("/sys/module/page_reporting/parameters/page_reporting_order", []byte(strconv.Itoa(order)), 0)
 }
 
 // writeEtc adds what a container runtime would have supplied to an image.
