@@ -202,6 +202,8 @@ func needs(r *Repo, key string) (keys []string) {
 type world struct {
 	store, remote memStore
 	data          map[string][]byte
+	// remembered are the chunks of "lent", as a node that has stored them knows them.
+	remembered []Extent
 }
 
 func newWorld(t *testing.T) *world {
@@ -221,6 +223,14 @@ func newWorld(t *testing.T) *world {
 		mustPublish(t, r, name, w.data[name])
 	}
 	mustPublish(t, r, "moved", w.data["old"])
+	ref, err := r.Resolve(t.Context(), "bulky")
+	require.NoError(t, err)
+	w.data["lent"] = w.data["bulky"][:4*part+MaxChunk]
+	bulky := must(r.NewReader(r).Volume(t.Context(), must(r.Manifest(t.Context(), ref.Manifest)).Volumes[0]))
+	for e, err := range bulky.Extents(t.Context(), 0, int64(len(w.data["lent"]))) {
+		require.NoError(t, err)
+		w.remembered = append(w.remembered, e)
+	}
 	for _, name := range []string{"bulky", "dead", "again"} {
 		require.NoError(t, r.DeleteName(t.Context(), name))
 	}
@@ -270,6 +280,7 @@ func (w *world) actors(ctx context.Context) map[string]func(*Repo) error {
 		},
 		"deleter":    func(r *Repo) error { return errors.Join(r.DeleteName(ctx, "fading"), r.DeleteName(ctx, "template")) },
 		"child":      func(r *Repo) error { return w.node(ctx, r) },
+		"lent":       func(r *Repo) error { return w.lend(ctx, r) },
 		"collector":  collector,
 		"collector2": collector,
 	}
@@ -318,6 +329,35 @@ func (w *world) node(ctx context.Context, r *Repo) error {
 		return fmt.Errorf("while holding its pin: %v", err) //nolint:errorlint // no excuse counts now
 	}
 	return nil
+}
+
+// lend commits a layer that borrows chunks, whole and in part, from a pack that no
+// name needs all of. It stores them anew if that pack has been collected or rewritten.
+func (w *world) lend(ctx context.Context, r *Repo) error {
+	writer, data := r.NewWriter(ctx, WriterOptions{}), w.data["lent"]
+	defer writer.Close()
+	usable, err := writer.Rely([]PackID{w.remembered[0].Chunk.Pack})
+	layer := writer.NewLayer()
+	for _, e := range w.remembered {
+		switch {
+		case err != nil || e.Chunk == nil:
+		case usable[e.Chunk.Pack]:
+			err = layer.Add(e)
+		default:
+			err = layer.Write(e.Offset, data[e.Offset:e.End()])
+		}
+	}
+	if err != nil {
+		return err
+	}
+	top, err := layer.Finish()
+	if err == nil {
+		top, err = writer.Commit(&Manifest{Volumes: []Volume{{Name: RootVolume, Size: int64(len(data)), Layers: []Digest{top}}}})
+	}
+	if err == nil {
+		_, err = r.SetName(ctx, Ref{Name: "lent", Manifest: top})
+	}
+	return err
 }
 
 // simulate plays one history, and returns each actor's number of requests.
