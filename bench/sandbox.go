@@ -75,8 +75,8 @@ func realCommand(asJSON *bool) *cobra.Command {
 		Short: "Weigh groups of rollouts that import, test and edit pandas, and install a wheel (needs root)",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if o.First < 0 || o.Rollouts < 0 {
-				return errors.New("--first and --rollouts must not be negative")
+			if o.First < 0 || o.Rollouts < 0 || o.Rounds < 0 {
+				return errors.New("--first, --rollouts and --rounds must not be negative")
 			}
 			report, err := rollouts.Run(cmd.Context(), o)
 			if err != nil {
@@ -86,6 +86,8 @@ func realCommand(asJSON *bool) *cobra.Command {
 		},
 	}
 	rigFlags(cmd, &o.Options)
+	cmd.Flags().IntVar(&o.Rounds, "rounds", 7, "how often the basic operations are timed afterwards")
+	cmd.Flags().DurationVar(&o.LearnTime, "learn", time.Minute, "the least time between the two groups")
 	cmd.Flags().IntVar(&o.First, "first", 8, "rollouts in the image's first group")
 	cmd.Flags().IntVar(&o.Rollouts, "rollouts", 8, "rollouts in the group that starts a minute later")
 	cmd.Flags().StringVar(&o.Baseline, "baseline", "", "another release's aenv-server `program`, to compare with")

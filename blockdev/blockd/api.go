@@ -112,7 +112,10 @@ type Seal struct {
 	// own, once, and all its descendants stack on those.
 	Shared bool
 	// DisksOnly captures the disks alone. The VMM writes nothing and may run on.
-	DisksOnly   bool
+	DisksOnly bool
+	// DropFree lets the commit leave out the pages that the guest has freed. It promises
+	// that the run's later captures heed Target.Stale.
+	DropFree    bool
 	Annotations map[string]string
 }
 

@@ -7,6 +7,7 @@ import (
 	"path"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/RoaringBitmap/roaring/v2"
 
@@ -19,9 +20,10 @@ const (
 	// The server follows so many images, and so many pages of each, in about 2 MiB at most.
 	maxDemands     = 256
 	maxDemandPages = 1 << 20
-	// These bound one search for files: what it visits, lists, and takes from the store.
-	maxVisited  = 2 << 20
-	maxWanted   = 128 << 10
+	// These bound one search for files: the memory of the names that it meets and the
+	// ranges that it lists, its time, and its requests to the store.
+	searchBytes = 128 << 20
+	searchTime  = time.Minute
 	fetchBudget = 256
 )
 
@@ -132,6 +134,8 @@ func (s *server) wantedFiles(ctx context.Context, root repo.Volume) (wanted []Wa
 	d.mu.Lock()
 	once, again := d.once.Clone(), d.again.Clone()
 	d.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, searchTime)
+	defer cancel()
 	volume, err := s.reader.Volume(ctx, root)
 	if err != nil {
 		return nil, err
@@ -142,8 +146,8 @@ func (s *server) wantedFiles(ctx context.Context, root repo.Volume) (wanted []Wa
 	}
 	// Breadth first, so that the fetches go to the directories near the root. What
 	// cannot be read is passed over.
-	queue := []extfs.Name{{Name: "/", Inode: extfs.Root}}
-	for visited := 0; len(queue) > 0 && len(wanted) < maxWanted && ctx.Err() == nil; queue, visited = queue[1:], visited+1 {
+	queue, seen, room := []extfs.Name{{Name: "/", Inode: extfs.Root}}, roaring.BitmapOf(extfs.Root), searchBytes
+	for ; len(queue) > 0 && room > 0 && ctx.Err() == nil; queue = queue[1:] {
 		at := queue[0]
 		inode, err := files.Inode(ctx, at.Inode)
 		if err != nil || !inode.Mode.IsRegular() && !inode.Mode.IsDir() {
@@ -157,20 +161,20 @@ func (s *server) wantedFiles(ctx context.Context, root repo.Volume) (wanted []Wa
 			if inode.Mode.IsDir() {
 				w.Ranges = nil
 			}
-			wanted = append(wanted, w)
+			wanted, room = append(wanted, w), room-len(w.Path)-64*len(w.Ranges)
 		}
 		if !inode.Mode.IsDir() {
 			continue
 		}
 		if dir, err := files.Directory(ctx, inode); err == nil {
 			for _, n := range dir.Names {
-				if visited+len(queue) < maxVisited && len(at.Name)+len(n.Name) < extfs.MaxPath {
-					queue = append(queue, extfs.Name{Name: path.Join(at.Name, n.Name), Inode: n.Inode})
+				if size := len(at.Name) + len(n.Name); size < extfs.MaxPath && room > searchBytes/4 && seen.CheckedAdd(n.Inode) {
+					queue, room = append(queue, extfs.Name{Name: path.Join(at.Name, n.Name), Inode: n.Inode}), room-size-32
 				}
 			}
 		}
 	}
-	return wanted, ctx.Err()
+	return wanted, nil
 }
 
 // rangesIn returns the parts of a file that lie in these pages of its disk.

@@ -27,6 +27,7 @@ const (
 type patch struct {
 	base    repo.Volume
 	extents []Extent
+	chunks  []repo.Chunk // that its committed pages lie in
 	// unsettled are the pages that a commit may yet change.
 	unsettled *roaring.Bitmap
 	memory    *stack.Stack
@@ -63,14 +64,28 @@ func (*patch) WriteAt(context.Context, []byte, int64) error { return os.ErrPermi
 func (s *server) patchOf(ctx context.Context, src *source) *patch {
 	src.planning.Lock()
 	defer src.planning.Unlock()
+	ctx, cancel := context.WithTimeout(cache.NoFetch(ctx), localTimeout)
+	defer cancel()
 	if !src.planned {
-		ctx, cancel := context.WithTimeout(cache.NoFetch(ctx), localTimeout)
-		defer cancel()
 		var err error
 		src.patch, err = s.planPatch(ctx, src)
 		src.planned = err == nil
 	}
+	// A commit may have merged the base's layers since, and then nothing keeps them.
+	_, now := src.lineage.Layer(repo.MemoryVolume).View(nil)
+	if src.patch == nil || !startsWith(now.Layers, src.patch.base.Layers) {
+		return nil
+	}
+	for chunks := range slices.Chunk(src.patch.chunks, 64) {
+		if _, err := s.cache.ReadChunks(ctx, chunks); err != nil {
+			return nil
+		}
+	}
 	return src.patch
+}
+
+func startsWith(layers, lowest []repo.Digest) bool {
+	return len(lowest) <= len(layers) && slices.Equal(lowest, layers[:len(lowest)])
 }
 
 func (s *server) planPatch(ctx context.Context, src *source) (*patch, error) {
@@ -90,19 +105,32 @@ func (s *server) planPatch(ctx context.Context, src *source) (*patch, error) {
 		if above.DataBytes() > 8*maxPatch || pages.GetCardinality() > 8*maxPatch/pageSize {
 			continue
 		}
+		var committed []repo.Extent
 		for e, err := range above.Extents(ctx, 0, volume.Size) {
 			if err != nil {
 				return nil, err
 			}
 			addPages(pages, e.Offset, e.End())
+			committed = append(committed, e)
 		}
 		if pages.AndNot(s.freeAmong(memory, src.lineage.KernelInfo(), pages)); pages.GetCardinality() <= limit {
-			p := &patch{base: base, extents: pageExtents(pages), unsettled: unsettled, memory: stack.New(s.reader, memory, nil)}
-			p.file = s.mount.Add("patch", noted{p, &src.failures}, fusefs.Writable) // which is to say uncached
+			p := &patch{base: base, extents: pageExtents(pages), chunks: chunksOf(committed, pages), unsettled: unsettled, memory: stack.New(s.reader, memory, nil)}
+			p.file = s.mount.Add("patch", p, fusefs.Writable) // which is to say uncached
 			return p, nil
 		}
 	}
 	return nil, nil
+}
+
+// chunksOf lists the chunks of those extents that touch the pages, each once.
+func chunksOf(extents []repo.Extent, pages *roaring.Bitmap) (chunks []repo.Chunk) {
+	seen := map[repo.Digest]bool{}
+	for _, e := range extents {
+		if e.Chunk != nil && !seen[e.Chunk.Digest] && pages.IntersectsWithInterval(uint64(e.Offset/pageSize), uint64((e.End()+pageSize-1)/pageSize)) {
+			seen[e.Chunk.Digest], chunks = true, append(chunks, *e.Chunk)
+		}
+	}
+	return chunks
 }
 
 // baseDepths lists how many of a memory's lowest layers make a base, fewest first.
@@ -114,7 +142,7 @@ func (s *server) baseDepths(memory repo.Volume) []int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, src := range s.sources {
-		if layers := src.baseLayers(); src.runs > 0 && len(layers) > 1 && len(layers) <= len(memory.Layers) && slices.Equal(layers, memory.Layers[:len(layers)]) {
+		if layers := src.baseLayers(); src.runs > 0 && len(layers) > 1 && startsWith(memory.Layers, layers) {
 			depths = append(depths, len(layers))
 		}
 	}

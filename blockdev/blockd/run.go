@@ -49,6 +49,7 @@ type run struct {
 	memoryBytes int64
 	disks       []*stack.Stack
 	readers     []*stack.Ahead // one for each disk
+	quota       *stack.Quota
 	served      []*disk
 }
 
@@ -113,11 +114,12 @@ func (s *server) serveMemory(ctx context.Context, r *run, patched bool) (out ope
 }
 
 func (s *server) serveDisks(name string, r *run, counted bool) (paths []string, err error) {
-	quota, recording := stack.NewQuota(s.diskQuota, r.lineage, r.disks), r.source.recording
+	r.quota = stack.NewQuota(s.diskQuota, r.lineage, r.disks)
+	recording := r.source.recording
 	for i, volume := range r.disks {
 		reader, d := stack.NewAhead(volume, s.cache, 0, r.source.warmer.missed), new(disk)
 		r.readers = append(r.readers, reader)
-		reads := &diskReads{Device: noted{bounded{reader, quota, d}, &r.diskFailures}, memoryBytes: r.memoryBytes}
+		reads := &diskReads{Device: noted{bounded{reader, r.quota, d}, &r.diskFailures}, memoryBytes: r.memoryBytes}
 		if r.reads = append(r.reads, reads); counted && volume.Name() == repo.RootVolume {
 			_, root := r.lineage.Layer(repo.RootVolume).View(nil)
 			reads.demand = s.demandOf(*root)
@@ -257,7 +259,7 @@ func (s *server) seal(ctx context.Context, name, capture string, seal Seal, memo
 		}
 		defer d.madeRoom(r.ctx)
 	}
-	about := staging.Seal{Machine: seal.Machine, Annotations: seal.Annotations, Shared: seal.Shared, DisksOnly: seal.DisksOnly}
+	about := staging.Seal{Machine: seal.Machine, Annotations: seal.Annotations, Shared: seal.Shared, DisksOnly: seal.DisksOnly, DropUnused: seal.DropFree}
 	if about.Read = map[string]*roaring.Bitmap{}; !seal.DisksOnly {
 		for i, reads := range r.reads {
 			about.Read[r.disks[i].Name()] = reads.take()

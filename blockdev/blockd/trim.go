@@ -38,8 +38,10 @@ func (s *server) markWrites(ctx context.Context, name string, least int64, alway
 	ctx, stop := r.bound(ctx)
 	defer stop()
 	for i, d := range r.served {
-		if err := d.flush(ctx); err != nil {
-			return nil, err
+		if always { // or else what the host still caches counts as written after the mark
+			if err := d.flush(ctx); err != nil {
+				return nil, err
+			}
 		}
 		mark := s.marks.Add(1)
 		if ranges := r.disks[i].Mark(mark, least, always); ranges != nil {
@@ -61,8 +63,10 @@ func (s *server) discard(ctx context.Context, name string, free Written) error {
 	ctx, stop := r.bound(ctx)
 	defer stop()
 	freed, err := r.disks[free.Disk].Discard(free.Mark, free.Ranges)
-	if freed > 0 {
-		r.served[free.Disk].madeRoom(ctx)
+	if freed > 0 && r.quota.HasRoom() {
+		for _, d := range r.served {
+			d.madeRoom(ctx)
+		}
 	}
 	return err
 }

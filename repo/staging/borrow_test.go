@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/RoaringBitmap/roaring/v2"
-	"github.com/cespare/xxhash/v2"
 	"github.com/stretchr/testify/require"
 
 	"aenv/repo"
@@ -58,7 +57,7 @@ func TestPagesFromASmallStockCommitAsTheyAre(t *testing.T) {
 
 func TestEqualSumsAreNotEnough(t *testing.T) {
 	own, other := randomPages(1, 0, 1), randomPages(2, 0, 1)[0]
-	sum := xxhash.Sum64(other)
+	sum := sumOf(other)
 	u := &upload{files: []File{own}, pages: map[uint64]page{sum: {}}}
 	require.Zero(t, u.match(repo.Chunk{}, other))
 	u.pages[sum] = page{chunk: new(repo.Chunk)}
@@ -98,7 +97,7 @@ func TestFreedPagesAreLeftOutAndReported(t *testing.T) {
 		_, err := r.Begin(t.Context(), name, 0)
 		require.NoError(t, err)
 		machine := repo.Machine{Runtime: "qemu", CPUs: 1, MemoryMiB: volumeSize >> 20}
-		require.NoError(t, r.Seal(name, Seal{Machine: machine}, func(dir string) ([]Delta, error) {
+		require.NoError(t, r.Seal(name, Seal{Machine: machine, DropUnused: true}, func(dir string) ([]Delta, error) {
 			path := filepath.Join(dir, "memory")
 			return []Delta{{Volume: repo.MemoryVolume, File: p, Path: path}}, os.WriteFile(path, p.encode(), 0o600)
 		}))

@@ -23,7 +23,8 @@ const (
 	maxSample   = 4096
 	minOverlap  = 4
 	// waitPerSample bounds the wait for a sibling by about the work that it saves.
-	waitPerSample = 10 * time.Millisecond
+	waitPerSample = 4 * time.Millisecond
+	maxWait       = 2 * time.Second
 )
 
 // loan is a stored chunk and the sums of its pages.
@@ -104,7 +105,7 @@ func (l *lender) takeOff(ctx context.Context, disks []*upload) (landed func()) {
 			}
 		}
 		if overlap >= max(minOverlap, len(f.sample)/4) {
-			patience, cancel := context.WithTimeout(ctx, time.Duration(overlap)*waitPerSample)
+			patience, cancel := context.WithTimeout(ctx, min(maxWait, time.Duration(overlap)*waitPerSample))
 			_ = wait(patience, f.landed) // at worst both store the same
 			cancel()
 			break

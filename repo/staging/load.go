@@ -122,7 +122,7 @@ func (a *Area) loadCapture(name string, rec *record, layers map[string]*Layer) e
 		c.tops = append(c.tops, top)
 	}
 	c.tops, c.linked = retain(c.tops), retainFiles(stagedFiles(c.tops...))
-	a.describeMemory(c.tops, rec.Machine, nil)
+	a.describeMemory(c.tops, rec.Machine, Seal{DropUnused: true}) // its run has ended
 	a.captures[name] = c
 	a.saveAt(c, time.Now())
 	return nil

@@ -18,14 +18,14 @@ type memory struct {
 
 // describeMemory notes on the staged memory among tops what its capture knows,
 // unless an earlier capture has sealed it. It needs a.mu.
-func (a *Area) describeMemory(tops []*Layer, machine *repo.Machine, read map[string]*roaring.Bitmap) {
+func (a *Area) describeMemory(tops []*Layer, machine *repo.Machine, seal Seal) {
 	at := slices.IndexFunc(tops, func(top *Layer) bool { return top.name == repo.MemoryVolume })
 	if at < 0 || tops[at].memory != nil || tops[at].file() == nil {
 		return
 	}
 	layer := tops[at]
-	layer.memory = &memory{disks: disks(tops), read: read, unused: sync.OnceValue(func() *roaring.Bitmap {
-		if a.cfg.Unused == nil || machine == nil {
+	layer.memory = &memory{disks: disks(tops), read: seal.Read, unused: sync.OnceValue(func() *roaring.Bitmap {
+		if a.cfg.Unused == nil || machine == nil || !seal.DropUnused {
 			return nil
 		}
 		return a.cfg.Unused(layer, *machine)

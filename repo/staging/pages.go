@@ -3,8 +3,7 @@ package staging
 import (
 	"bytes"
 	"context"
-
-	"github.com/cespare/xxhash/v2"
+	"hash/maphash"
 
 	"aenv/repo"
 )
@@ -17,7 +16,12 @@ const (
 	maxPages = 1 << 20
 )
 
-var zeroPage [PageSize]byte
+var (
+	zeroPage [PageSize]byte
+	seed     = maphash.MakeSeed() // keeps guests from choosing their pages' sums
+)
+
+func sumOf(data []byte) uint64 { return maphash.Bytes(seed, data) }
 
 // page is the first page of an upload that has some sum. A sum only suggests a
 // match: nothing is shared until its bytes have been compared.
@@ -37,7 +41,7 @@ func (u *upload) scan(ctx context.Context, pace *pacer) error {
 	return u.walk(ctx, pace, func(off int64, span []byte) error {
 		for at := 0; at < len(span) && wholePages(off, span) && len(u.pages) < maxPages; at += PageSize {
 			if data := span[at : at+PageSize]; !isZero(data) {
-				if sum := xxhash.Sum64(data); u.holder(sum) == nil {
+				if sum := sumOf(data); u.holder(sum) == nil {
 					u.pages[sum] = page{off: off + int64(at)}
 				}
 			}
@@ -79,7 +83,7 @@ func (u *upload) match(c repo.Chunk, plain []byte) (n int) {
 		if len(data) < PageSize {
 			data = append(bytes.Clone(data), zeroPage[len(data):]...)
 		}
-		sum := xxhash.Sum64(data)
+		sum := sumOf(data)
 		if p, ok := u.pages[sum]; ok && p.chunk == nil && u.holds(p.off, data) {
 			u.pages[sum] = page{p.off, &c, int64(skip)}
 			n++
@@ -124,7 +128,7 @@ func (u *upload) writePages(w *repo.Writer, layer *repo.LayerWriter, off int64, 
 	for at := 0; at < len(span); at += PageSize {
 		data, e := span[at:at+PageSize], repo.Extent{Offset: off + int64(at), Length: PageSize}
 		if !isZero(data) {
-			sum := xxhash.Sum64(data)
+			sum := sumOf(data)
 			p, ok := u.stored(sum, e.Offset, data)
 			if !ok {
 				fresh = append(fresh, sum)

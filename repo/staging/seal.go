@@ -24,6 +24,8 @@ type Seal struct {
 	// DisksOnly leaves Machine and all volumes but the disks out of the capture.
 	// The lineage keeps them.
 	DisksOnly bool
+	// DropUnused lets the commit leave out what Config.Unused finds.
+	DropUnused bool
 	// Read has, for each disk, the pages that the guest has read since its memory
 	// was last sealed. Memory that holds a copy of one refers to the disk's chunk.
 	Read map[string]*roaring.Bitmap
@@ -84,7 +86,7 @@ func (l *Lineage) seal(c *capture, seal Seal, makeDeltas func(dir string) ([]Del
 	linked := retainFiles(stagedFiles(kept...))
 	about := l.describe(seal)
 	if slices.ContainsFunc(deltas, func(d Delta) bool { return d.Volume == repo.MemoryVolume }) {
-		a.describeMemory(tops, about.Machine, seal.Read)
+		a.describeMemory(tops, about.Machine, seal)
 	}
 	rec := newRecord(about, kept)
 	a.mu.Unlock()

@@ -16,7 +16,7 @@ import (
 
 const (
 	// readImage reads 192 MiB and changes nothing.
-	readImage = "tar cf - /usr/lib /usr/bin 2>/dev/null | cksum"
+	readImage = "tar cf - /usr/lib /usr/bin 2>/dev/null | md5sum"
 	// writeSame writes the same 32 MiB of noise to $f each time.
 	writeSame = `python3 -c 'import random, sys; random.seed(1); [sys.stdout.buffer.write(random.randbytes(1 << 20)) for _ in range(32)]' >$f; sync`
 )
@@ -92,7 +92,7 @@ func TestASandboxCostsWhatItChanges(t *testing.T) {
 }
 
 func costOfDeleting(t *testing.T, n *node) {
-	const write, check = "head -c 64M /dev/urandom >big; sync", "dd if=kept iflag=direct bs=1M status=none | cksum"
+	const write, check = "head -c 64M /dev/urandom >big; sync", "dd if=kept iflag=direct bs=1M status=none | md5sum"
 	b := n.create(t, "base")
 	sum := b.run(write + "; head -c 256K /dev/urandom >kept; sync; rm big; " + check)
 	atMost(t, 8, stores(b), "64 MiB written, synced and deleted stores")
@@ -109,7 +109,7 @@ func costOfDeleting(t *testing.T, n *node) {
 func costOfForks(t *testing.T, n *node) {
 	for _, paused := range []bool{false, true} {
 		parent := n.create(t, "base")
-		sum := parent.run("head -c 32M /dev/urandom >/dev/shm/dirty; cksum /dev/shm/dirty")
+		sum := parent.run("head -c 32M /dev/urandom >/dev/shm/dirty; md5sum /dev/shm/dirty")
 		before := treeBytes(n.repo())
 		if paused {
 			parent.pause()
@@ -122,13 +122,13 @@ func costOfForks(t *testing.T, n *node) {
 		stores(family...)
 		atMost(t, 40, float64(treeBytes(n.repo())-before)/(1<<20), map[bool]string{false: "three forks store", true: "a paused parent and three forks store"}[paused])
 		family[0].resume()
-		require.Equal(t, sum, family[0].run("cksum /dev/shm/dirty"))
+		require.Equal(t, sum, family[0].run("md5sum /dev/shm/dirty"))
 	}
 }
 
 func costOfWriting(t *testing.T, n *node) {
 	first, sibling := n.create(t, "base"), n.create(t, "base")
-	sum := first.run("f=data; " + writeSame + "; cksum <$f")
+	sum := first.run("f=data; " + writeSame + "; md5sum <$f")
 	atMost(t, 40, stores(first), "a file of 32 MiB stores")
 	sibling.run("mkdir other; head -c 12345 /dev/urandom >other/small; sync; f=other/name; " + writeSame)
 	atMost(t, 8, stores(sibling), "the same file in a sibling stores")
@@ -140,8 +140,8 @@ func costOfWriting(t *testing.T, n *node) {
 	other := newNode(t, "")
 	n.aenvRepo(t, "push", snapshot, other.repo())
 	moved := other.create(t, "borrower")
-	require.Equal(t, sum, moved.run("cksum <other/name"), "from memory")
-	require.Equal(t, sum, moved.run("dd if=other/name iflag=direct bs=1M status=none | cksum"), "from the disk")
+	require.Equal(t, sum, moved.run("md5sum <other/name"), "from memory")
+	require.Equal(t, sum, moved.run("dd if=other/name iflag=direct bs=1M status=none | md5sum"), "from the disk")
 }
 
 func costOfReading(t *testing.T, n *node) {
@@ -172,11 +172,11 @@ func costOfReading(t *testing.T, n *node) {
 
 func TestUnusedCacheGoesBackToTheHost(t *testing.T) {
 	b := siblingNode(t, "").create(t, "base")
-	sum := b.run("head -c 256M /dev/urandom >data; sync; cksum data")
+	sum := b.run("head -c 256M /dev/urandom >data; sync; md5sum data")
 	before := b.ram().Private
 	require.Greater(t, before, 256.0)
 	for deadline := time.Now().Add(patience); b.ram().Private > before-96; time.Sleep(time.Second) {
 		require.True(t, time.Now().Before(deadline), "it still holds %.0f of %.0f MiB", b.ram().Private, before)
 	}
-	require.Equal(t, sum, b.run("cksum data"))
+	require.Equal(t, sum, b.run("md5sum data"))
 }

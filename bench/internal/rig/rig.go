@@ -158,7 +158,7 @@ func (r *Rig) AwaitDurable(ctx context.Context, id string) error {
 		if err != nil || info.Durability == api.Durable {
 			return err
 		}
-		time.Sleep(50 * time.Millisecond)
+		time.Sleep(5 * time.Millisecond)
 	}
 }
 

@@ -27,9 +27,8 @@ var steps = []struct{ name, script string }{
 
 const (
 	// thinkTime passes between the end of a step and its weighing.
-	thinkTime = 5 * time.Second
-	// learnTime passes between two groups.
-	learnTime = time.Minute
+	thinkTime    = 5 * time.Second
+	baselineName = "the baseline release"
 )
 
 // Options say what to measure. Base must be the image that `make bench-real` builds.
@@ -37,6 +36,10 @@ type Options struct {
 	rig.Options
 	// First is the size of the image's first group, and Rollouts that of the next. Either may be zero.
 	First, Rollouts int
+	// LearnTime passes between two groups.
+	LearnTime time.Duration
+	// Rounds is how often the basic operations are timed afterwards.
+	Rounds int
 	// Baseline, if set, is another release's aenv-server, which runs one group too.
 	Baseline string
 }
@@ -50,49 +53,63 @@ type cost struct {
 
 // Run measures each release on a node of its own, in a temporary directory.
 func Run(ctx context.Context, o Options) (r *report.Report, err error) {
-	var first, later, baseline cost
-	err = rig.With(ctx, o.Options, func(node *rig.Rig) error {
-		if err := node.Start(ctx, config); err != nil {
+	err = rig.With(ctx, o.Options, func(node *rig.Rig) (err error) {
+		if o.Baseline == "" {
+			r, err = compare(ctx, o, node)
 			return err
 		}
-		nodes, err := node.Nodes(ctx)
-		if err != nil {
-			return err
-		}
-		r = report.New(fmt.Sprintf("%s; guests of %d vCPUs and %d MiB; groups of %d and %d", nodes[0].Runtime, o.CPUs, o.MemoryMB, o.First, o.Rollouts))
-		if first, err = runGroup(ctx, o, node, 0, o.First); err != nil || o.Rollouts == 0 {
-			return err
-		}
-		time.Sleep(learnTime)
-		later, err = runGroup(ctx, o, node, o.First, o.Rollouts)
-		return err
-	})
-	if o.Server, o.Keep = o.Baseline, ""; err == nil && o.Baseline != "" {
-		err = rig.With(ctx, o.Options, func(node *rig.Rig) (err error) {
-			if err = node.Start(ctx, config); err == nil {
-				baseline, err = runGroup(ctx, o, node, 0, max(o.First, o.Rollouts))
-			}
+		other := o.Options
+		other.Server, other.Keep = o.Baseline, ""
+		return rig.With(ctx, other, func(baseline *rig.Rig) (err error) {
+			r, err = compare(ctx, o, node, baseline)
 			return err
 		})
+	})
+	return r, err
+}
+
+// compare is given this release's node, and then the baseline's if there is one.
+func compare(ctx context.Context, o Options, nodes ...*rig.Rig) (*report.Report, error) {
+	for _, node := range nodes {
+		if err := node.Start(ctx, config); err != nil {
+			return nil, err
+		}
+	}
+	about, err := nodes[0].Nodes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var later, baseline cost
+	first, err := runGroup(ctx, o, nodes[0], 0, o.First)
+	learnt := time.Now().Add(o.LearnTime)
+	if err == nil && len(nodes) > 1 {
+		baseline, err = runGroup(ctx, o, nodes[1], 0, max(o.First, o.Rollouts))
+	}
+	if err == nil && o.Rollouts > 0 {
+		time.Sleep(time.Until(learnt))
+		later, err = runGroup(ctx, o, nodes[0], o.First, o.Rollouts)
 	}
 	if err != nil {
 		return nil, err
 	}
+	r := report.New(fmt.Sprintf("%s; guests of %d vCPUs and %d MiB; groups of %d and %d", about[0].Runtime, o.CPUs, o.MemoryMB, o.First, o.Rollouts))
 	first.report(r, "first group", baseline)
 	later.report(r, "later group", baseline)
-	return r, nil
+	if o.Rounds > 0 {
+		err = compareBasics(ctx, o, r, nodes)
+	}
+	return r, err
 }
 
-// config keeps pooled machines from taking a share of the pages.
-const config = "[pool]\nvmms = 0\nsandboxes = {base = 0}\n"
+// config keeps pooled machines from taking a share of the pages, and commits from waiting.
+const config = "[storage]\ncommit_delay = \"0s\"\n[pool]\nvmms = 0\nsandboxes = {base = 0}\n"
 
 func (c cost) report(r *report.Report, group string, baseline cost) {
-	const other = "the baseline release"
-	r.Add(group+": guest memory held by a sandbox", "MiB", c.held, other, baseline.held).Target = 0.333
-	r.Add(group+": of that, private", "MiB", c.private, other, baseline.private)
-	r.Add(group+": stored by a rollout", "MiB", c.stored, other, baseline.stored).Target = 0.2
-	r.Add(group+": a pause", "ms", c.pause, other, baseline.pause)
-	r.Add(group+": a pause until durable", "ms", c.durable, other, baseline.durable)
+	r.Add(group+": guest memory held by a sandbox", "MiB", c.held, baselineName, baseline.held).Target = 0.333
+	r.Add(group+": of that, private", "MiB", c.private, baselineName, baseline.private)
+	r.Add(group+": stored by a rollout", "MiB", c.stored, baselineName, baseline.stored).Target = 0.2
+	r.Add(group+": a pause", "ms", c.pause, baselineName, baseline.pause)
+	r.Add(group+": a pause until durable", "ms", c.durable, baselineName, baseline.durable).Target = 1.1
 }
 
 // group is some rollouts that take each step together.
@@ -106,12 +123,15 @@ type group struct {
 
 func runGroup(ctx context.Context, o Options, node *rig.Rig, firstNumber, size int) (_ cost, err error) {
 	samples := func() []float64 { return make([]float64, size) }
-	g := &group{Options: o, ctx: ctx, node: node, cost: cost{samples(), samples(), samples(), samples(), make([]float64, min(size, 1))}}
+	g := &group{Options: o, ctx: ctx, node: node, cost: cost{samples(), samples(), samples(), samples(), make([]float64, 1)}}
 	defer func() {
 		for _, sandbox := range g.sandboxes {
 			err = errors.Join(err, node.Delete(ctx, sandbox.SandboxID))
 		}
 	}()
+	if size == 0 {
+		return cost{}, nil
+	}
 	for i := range size {
 		sandbox, err := node.Create(ctx, api.NewSandbox{TemplateID: "base", Timeout: rig.Lifetime, EnvVars: map[string]string{"ROLLOUT": fmt.Sprint(firstNumber + i)}})
 		if err != nil {

@@ -31,16 +31,26 @@ func NewQuota(limit int64, lineage *staging.Lineage, disks []*Stack) *Quota {
 	return q
 }
 
+func (q *Quota) used() (uppers, staged int64) {
+	for _, disk := range q.disks {
+		t := disk.top.Load()
+		uppers, staged = uppers+t.upper.Bytes(), staged+t.layer.StagedBytes()
+	}
+	return uppers, staged
+}
+
+// HasRoom reports whether the uppers are below the limit.
+func (q *Quota) HasRoom() bool {
+	uppers, _ := q.used()
+	return uppers < q.limit
+}
+
 // Admit returns once there is room for a write to one of the disks. It makes room
 // by uploading the staged files, and waits out a failing store until ctx ends. If
 // the uppers alone leave none, it gives an EDQUOT. Rewriting needs no room.
 func (q *Quota) Admit(ctx context.Context, s *Stack, off, length int64) error {
 	for warned := false; ; {
-		var uppers, staged int64
-		for _, disk := range q.disks {
-			t := disk.top.Load()
-			uppers, staged = uppers+t.upper.Bytes(), staged+t.layer.StagedBytes()
-		}
+		uppers, staged := q.used()
 		// In this order, a block that is written meanwhile is not counted twice.
 		growth := s.top.Load().upper.Growth(off, length)
 		switch {

@@ -20,11 +20,15 @@ const flushRoom = 16 << 20
 // Flush has the guest write its file systems out, unless the node's disk is full:
 // the writes would wait for room, and hold up all that the guest does with its disk.
 func (m *Machine) Flush(ctx context.Context) error {
-	var disk syscall.Statfs_t
-	if syscall.Statfs(m.host.dir(m.run), &disk) == nil && disk.Bavail*uint64(disk.Bsize) < flushRoom {
+	if m.diskFull() {
 		return fault.New(fault.ErrBusy, "the node's disk has no room for the guest's files")
 	}
 	return m.whileAlive(ctx, m.guest.Flush)
+}
+
+func (m *Machine) diskFull() bool {
+	var disk syscall.Statfs_t
+	return syscall.Statfs(m.host.dir(m.run), &disk) == nil && disk.Bavail*uint64(disk.Bsize) < flushRoom
 }
 
 // Checkpoint captures the machine for others to start from, and lets it run on.
@@ -162,7 +166,7 @@ func (m *Machine) freezeAndSeal(ctx context.Context, capture string, target bloc
 	}
 	m.clock.Lap("copy")
 	crash.At("capture.written")
-	seal.Memory = make([]blockd.Extent, len(changed))
+	seal.Memory, seal.DropFree = make([]blockd.Extent, len(changed)), true
 	for i, e := range changed {
 		seal.Memory[i] = blockd.Extent(e)
 	}

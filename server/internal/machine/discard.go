@@ -34,6 +34,9 @@ func (m *Machine) keepDiscarding() {
 // VMM passes a guest's own discards on to these disks. A failure, like a guest whose
 // daemon is too old, costs only that room. Of overlapping calls the later takes effect.
 func (m *Machine) discard(patience time.Duration, least int64, always bool) {
+	if m.diskFull() { // the guest would have to write its journal
+		return
+	}
 	ctx, cancel := context.WithTimeout(m.alive, patience)
 	defer cancel()
 	disks, _ := m.host.Blocks.MarkWrites(ctx, m.run, least, always)

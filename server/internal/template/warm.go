@@ -31,6 +31,9 @@ const (
 // watchReads has the booted machine of a disk warmed with the files that its sandboxes
 // read, so that later ones share those pages. Call it before a sandbox starts.
 func (c *Catalog) watchReads(ctx context.Context, disk Template, m *repo.Manifest) {
+	if !disk.Plain && disk.Image.Start.Ready == "" { // nothing could say that it is still as it should be
+		return
+	}
 	name := c.bootedName(disk.Manifest, disk.Model)
 	c.mu.Lock()
 	_, known := c.followed[name]
@@ -102,7 +105,7 @@ func (c *Catalog) warm(ctx context.Context, name string, disk Template, root rep
 	if err != nil || len(wanted) == 0 {
 		return err
 	}
-	manifest, gain, err := c.preload(ctx, ref.Manifest, disk.Model, wanted)
+	manifest, gain, err := c.preload(ctx, ref.Manifest, disk, wanted)
 	if err != nil || manifest.IsZero() {
 		return err
 	}
@@ -120,8 +123,8 @@ func (c *Catalog) warm(ctx context.Context, name string, disk Template, root rep
 }
 
 // preload returns no manifest if the machine gains too little.
-func (c *Catalog) preload(ctx context.Context, booted repo.Digest, model repo.Machine, wanted []blockd.Wanted) (_ repo.Digest, gain int64, _ error) {
-	m, err := c.host.Start(ctx, machine.Launch{Run: "boot." + rand.Text()[:12], Source: blockd.Source{Manifest: booted, Uncounted: true}, Model: model})
+func (c *Catalog) preload(ctx context.Context, booted repo.Digest, disk Template, wanted []blockd.Wanted) (_ repo.Digest, gain int64, _ error) {
+	m, err := c.host.Start(ctx, machine.Launch{Run: "boot." + rand.Text()[:12], Source: blockd.Source{Manifest: booted, Uncounted: true}, Model: disk.Model})
 	if err != nil {
 		return repo.Digest{}, 0, err
 	}
@@ -129,7 +132,7 @@ func (c *Catalog) preload(ctx context.Context, booted repo.Digest, model repo.Ma
 	reading, cancel := context.WithTimeout(ctx, 2*c.host.Timeout)
 	defer cancel()
 	for _, often := range []bool{true, false} {
-		budget := int64(model.MemoryMiB) << 20 * map[bool]int64{true: oftenPercent, false: oncePercent}[often] / 100
+		budget := int64(disk.Model.MemoryMiB) << 20 * map[bool]int64{true: oftenPercent, false: oncePercent}[often] / 100
 		grown, err := m.Preload(reading, filesWithin(wanted, often, budget), budget)
 		if gain += grown; err != nil {
 			return repo.Digest{}, 0, err
@@ -137,6 +140,13 @@ func (c *Catalog) preload(ctx context.Context, booted repo.Digest, model repo.Ma
 	}
 	if gain < minGain {
 		return repo.Digest{}, 0, nil
+	}
+	if !disk.Plain {
+		check := *disk.Image.Start
+		check.Command = ""
+		if err := startAndWait(reading, m, check, c.opts.ReadyTimeout, nil); err != nil {
+			return repo.Digest{}, 0, err
+		}
 	}
 	manifest, err := c.keep(ctx, m, m.Flush(reading) == nil)
 	return manifest, gain, err
