@@ -143,7 +143,8 @@ func (c *Client) Mark(ctx context.Context, run string) error {
 }
 
 // SaveRecording returns a durable manifest that is a recorded run's source, with
-// what the run has read as its working set. Its descendants inherit that.
+// what the run has read as its working set. Its descendants inherit that. Its
+// memory is one layer.
 func (c *Client) SaveRecording(ctx context.Context, run string) (repo.Digest, error) {
 	return call[repo.Digest](ctx, c, "save-recording", request{Run: run})
 }

@@ -1,6 +1,7 @@
 package blockd
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -91,13 +92,21 @@ func (s *server) saveRecording(ctx context.Context, name string) (repo.Digest, e
 	defer r.mu.Unlock()
 	ctx, stop := r.bound(ctx)
 	defer stop()
-	data := r.source.recording.Set().Encode()
+	set := r.source.recording.Set()
+	data := set.Encode()
 	m, err := s.repo.Manifest(ctx, r.source.key.Manifest)
 	if err != nil {
 		return repo.Digest{}, err
 	}
 	w := s.repo.NewWriter(ctx, repo.WriterOptions{Stored: s.stored})
 	defer w.Close()
+	for i, v := range m.Volumes {
+		if v.Name == repo.MemoryVolume && len(v.Layers) > 1 {
+			if m.Volumes[i], err = s.gather(ctx, w, v, slices.Concat(set.First[v.Name], set.Later[v.Name])); err != nil {
+				return repo.Digest{}, err
+			}
+		}
+	}
 	layer := w.NewLayer()
 	if err := layer.Write(0, data); err != nil {
 		return repo.Digest{}, err
@@ -112,4 +121,33 @@ func (s *server) saveRecording(ctx context.Context, name string) (repo.Digest, e
 		return repo.Digest{}, err
 	}
 	return digest, s.area.Hold(ctx, digest) // until the caller has named it
+}
+
+// gather makes one layer of a memory, which is what runs go on sharing after a resume.
+// What they fetch at their start is stored anew in one piece, as it may lie in many
+// chunks, each of which holds little of it.
+func (s *server) gather(ctx context.Context, w *repo.Writer, memory repo.Volume, touched []repo.Range) (repo.Volume, error) {
+	volume, err := s.reader.Volume(ctx, memory)
+	if err != nil {
+		return repo.Volume{}, err
+	}
+	slices.SortFunc(touched, func(a, b repo.Range) int { return cmp.Compare(a.Offset, b.Offset) })
+	layer, buf := w.NewLayer(), make([]byte, setBlock)
+	for _, r := range faultedRanges(touched, memory.Size) {
+		for off := r.Offset; off < r.End(); off += setBlock {
+			block := buf[:min(setBlock, r.End()-off)]
+			if err := volume.ReadAt(ctx, block, off); err != nil {
+				return repo.Volume{}, err
+			}
+			if err := layer.Write(off, block); err != nil {
+				return repo.Volume{}, err
+			}
+		}
+	}
+	top, err := layer.Finish()
+	if err = cmp.Or(err, w.Flush()); err != nil {
+		return repo.Volume{}, err
+	}
+	memory.Layers = append(slices.Clone(memory.Layers), top)
+	return w.Flatten(memory)
 }

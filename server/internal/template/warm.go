@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"slices"
 	"time"
 
 	"aenv/blockdev/blockd"
@@ -109,11 +108,6 @@ func (c *Catalog) warm(ctx context.Context, name string, disk Template, root rep
 	if err != nil || manifest.IsZero() {
 		return err
 	}
-	w := c.repo.NewWriter(ctx, repo.WriterOptions{})
-	defer w.Close()
-	if manifest, err = flattenMemory(w, manifest, disk.Manifest); err != nil {
-		return err
-	}
 	if _, err = c.repo.MoveName(ctx, ref, c.withWorkingSet(ctx, disk, manifest)); errors.Is(err, repo.ErrConflict) {
 		return nil // it was booted again, or another node has warmed it
 	} else if err == nil {
@@ -164,19 +158,4 @@ func filesWithin(wanted []blockd.Wanted, often bool, budget int64) (files []gues
 		}
 	}
 	return files
-}
-
-// flattenMemory makes a template's memory one layer, which is what sandboxes go on
-// sharing after a resume.
-func flattenMemory(w *repo.Writer, manifest, parent repo.Digest) (repo.Digest, error) {
-	m, err := w.Hold(manifest)
-	if err != nil {
-		return repo.Digest{}, err
-	}
-	at := slices.IndexFunc(m.Volumes, func(v repo.Volume) bool { return v.Name == repo.MemoryVolume })
-	if m.Volumes[at], err = w.Flatten(m.Volumes[at]); err != nil {
-		return repo.Digest{}, err
-	}
-	m.Parent = parent
-	return w.Commit(m)
 }
