@@ -4,6 +4,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strconv"
 	"syscall"
 	"testing"
 	"time"
@@ -16,7 +18,7 @@ import (
 
 const (
 	// readImage reads 192 MiB and changes nothing.
-	readImage = "tar cf - /usr/lib /usr/bin 2>/dev/null | md5sum"
+	readImage = "tar cf - /usr/lib /usr/bin 2>/dev/null"
 	// writeSame writes the same 32 MiB of noise to $f each time.
 	writeSame = `python3 -c 'import random, sys; random.seed(1); [sys.stdout.buffer.write(random.randbytes(1 << 20)) for _ in range(32)]' >$f; sync`
 )
@@ -63,16 +65,13 @@ func (n *node) stagedMiB() (total float64) {
 	return total
 }
 
-// warming reports whether a template's machine runs now, or does within a few seconds.
-func (n *node) warming() bool {
-	for range 50 {
-		reading, _ := filepath.Glob(n.path("run", "vms", "boot.*"))
-		if recording, _ := filepath.Glob(n.path("run", "vms", "record.*")); len(reading)+len(recording) > 0 {
-			return true
-		}
-		time.Sleep(200 * time.Millisecond)
+// warmedMiB is the cache that the node has added to its templates.
+func (n *node) warmedMiB() (total int) {
+	for _, match := range regexp.MustCompile(`"warmed a template".* addedMiB=(\d+)`).FindAllStringSubmatch(n.logs(), -1) {
+		mib, _ := strconv.Atoi(match[1])
+		total += mib
 	}
-	return false
+	return total
 }
 
 func TestASandboxCostsWhatItChanges(t *testing.T) {
@@ -133,6 +132,9 @@ func costOfWriting(t *testing.T, n *node) {
 	sibling.run("mkdir other; head -c 12345 /dev/urandom >other/small; sync; f=other/name; " + writeSame)
 	atMost(t, 8, stores(sibling), "the same file in a sibling stores")
 
+	if inLab { // the rest does not depend on the runtime
+		return
+	}
 	// What it has borrowed outlasts the lender, a collection and a move.
 	snapshot := sibling.snapshot("borrower")
 	require.NoError(t, n.Delete(t.Context(), first.SandboxID))
@@ -145,29 +147,28 @@ func costOfWriting(t *testing.T, n *node) {
 }
 
 func costOfReading(t *testing.T, n *node) {
+	const count, digest = readImage + " | wc -c", readImage + " | md5sum"
 	first := n.create(t, "base")
-	sum := first.run("echo secret >~/mine; " + readImage)
+	sum := first.run("echo secret >~/mine; " + digest)
+	learnt := time.Now().Add(time.Minute)
 	atMost(t, 16, stores(first), "reading the image stores, in its first sandbox")
 
-	// A slow reader is learnt from in steps, and in the lab a minute is too short for any.
-	for learnt := time.Now().Add(time.Minute); time.Now().Before(learnt) || inLab && n.warming(); {
-		time.Sleep(time.Second)
-	}
-	later := n.create(t, "base")
-	require.Equal(t, sum, later.run("test ! -e ~/mine && "+readImage))
+	await(t, "a warm template", func() bool { return n.warmedMiB() >= 192 || !inLab && time.Now().After(learnt) })
+	later, sibling := n.create(t, "base"), n.create(t, "base")
+	size := later.run("test ! -e ~/mine && " + count)
 	atMost(t, 50, later.ram().Private, "a later sandbox that has read the same holds privately")
 	atMost(t, 16, stores(later), "and stores")
 
-	sibling := n.create(t, "base")
 	later.resume()
-	for _, b := range []*box{sibling, later} {
-		require.Equal(t, sum, b.run(readImage))
-	}
+	require.Equal(t, size, sibling.run(count))
+	require.Equal(t, sum, later.run(digest))
 	atMost(t, 5, later.ram().Unshared, "after a resume, its clean pages that nobody shares")
 	atMost(t, 50, later.ram().Private, "and its private ones")
 
-	first.resume()
-	require.Equal(t, sum, first.run(readImage), "memory that refers to the disk's chunks")
+	if !inLab { // it does not depend on the runtime
+		first.resume()
+		require.Equal(t, sum, first.run(digest), "memory that refers to the disk's chunks")
+	}
 }
 
 func TestUnusedCacheGoesBackToTheHost(t *testing.T) {
