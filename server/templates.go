@@ -46,7 +46,7 @@ type templates struct{ rest.TemplateService }
 func openTemplates(_ context.Context, h home, r *repo.Repo, host *machine.Host) (templates, error) {
 	size, c := template.Size{CPUs: h.Sandbox.CPUs, MemoryMiB: h.Sandbox.MemoryMB}, h.Build
 	catalog := template.NewCatalog(r, host, template.Options{
-		Size: size, Registry: h.Registry, Retention: c.Retention.Duration, ReadyTimeout: c.ReadyTimeout.Duration,
+		Size: size, Registry: h.Registry, Retention: c.Retention.Duration, ReadyTimeout: c.ReadyTimeout.Duration, Warm: true,
 		Images: h.Sandbox.Images, ImageRecheck: h.Sandbox.ImageRecheck.Duration,
 	})
 	builds, err := build.Open(build.Options{

@@ -58,6 +58,8 @@ type Options struct {
 	// Images lets GetOrPull pull, and ImageRecheck is how long it trusts what a tag meant.
 	Images       bool
 	ImageRecheck time.Duration
+	// Warm has booted machines replaced by ones that have cached what their sandboxes read.
+	Warm bool
 }
 
 // Catalog finds, boots and lists templates. Its methods may run concurrently.

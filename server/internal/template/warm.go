@@ -30,7 +30,8 @@ const (
 // watchReads has the booted machine of a disk warmed with the files that its sandboxes
 // read, so that later ones share those pages. Call it before a sandbox starts.
 func (c *Catalog) watchReads(ctx context.Context, disk Template, m *repo.Manifest) {
-	if !disk.Plain && disk.Image.Start.Ready == "" { // nothing could say that it is still as it should be
+	// Without a ready command, nothing could say that a service is still as it should be.
+	if !c.opts.Warm || !disk.Plain && disk.Image.Start.Ready == "" {
 		return
 	}
 	name := c.bootedName(disk.Manifest, disk.Model)
