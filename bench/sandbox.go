@@ -86,6 +86,7 @@ func realCommand(asJSON *bool) *cobra.Command {
 		},
 	}
 	rigFlags(cmd, &o.Options)
+	cmd.Flags().StringVar(&o.Disks, "disks", "auto", "how disks are served: auto, fuse or ublk")
 	cmd.Flags().IntVar(&o.Rounds, "rounds", 7, "how often the basic operations are timed afterwards")
 	cmd.Flags().DurationVar(&o.LearnTime, "learn", time.Minute, "the least time between the two groups")
 	cmd.Flags().IntVar(&o.First, "first", 8, "rollouts in the image's first group")

@@ -141,8 +141,12 @@ func TestPauseStoresAboutWhatChanged(t *testing.T) {
 func TestDamagedPackNeverReachesAGuest(t *testing.T) {
 	first, second := sharedNode(t), newNode(t, "")
 	b := first.create(t, "base")
-	block := b.run(`head -c 4096 /dev/urandom | dd of=data bs=4096 iflag=fullblock oflag=direct status=none
-		dd if=data iflag=direct bs=4096 status=none | sha256sum`)
+	// No page of memory equals the block, or the memory would refer to its chunk too.
+	block := b.run(`python3 -c 'import hashlib, mmap, os
+block = memoryview(mmap.mmap(-1, 8192))[512:4608]
+block[:] = os.urandom(4096)
+os.write(os.open("data", os.O_WRONLY | os.O_CREAT | os.O_DIRECT), block)
+print(hashlib.sha256(block).hexdigest())'`)
 	first.aenvRepo(t, "push", b.snapshot("damaged"), second.repo())
 	pack := damageBlock(t, second.repo(), "damaged", strings.Fields(block)[0])
 

@@ -36,7 +36,7 @@ func compareBasics(ctx context.Context, o Options, r *report.Report, nodes []*ri
 			if all[i].node = node; round == 1 {
 				all[i] = basics{node: node}
 			}
-			if err := all[i].round(ctx); err != nil {
+			if err := all[i].round(ctx, o.config()); err != nil {
 				return err
 			}
 		}
@@ -55,7 +55,7 @@ func compareBasics(ctx context.Context, o Options, r *report.Report, nodes []*ri
 	return nil
 }
 
-func (b *basics) round(ctx context.Context) error {
+func (b *basics) round(ctx context.Context, config string) error {
 	var ignored []float64
 	err := errors.Join(b.node.Stop(), os.RemoveAll(filepath.Join(b.node.Home(), "cache")))
 	if err == nil {

@@ -38,6 +38,8 @@ type Options struct {
 	First, Rollouts int
 	// LearnTime passes between two groups.
 	LearnTime time.Duration
+	// Disks is the nodes' setting of that name.
+	Disks string
 	// Rounds is how often the basic operations are timed afterwards.
 	Rounds int
 	// Baseline, if set, is another release's aenv-server, which runs one group too.
@@ -71,7 +73,7 @@ func Run(ctx context.Context, o Options) (r *report.Report, err error) {
 // compare is given this release's node, and then the baseline's if there is one.
 func compare(ctx context.Context, o Options, nodes ...*rig.Rig) (*report.Report, error) {
 	for _, node := range nodes {
-		if err := node.Start(ctx, config); err != nil {
+		if err := node.Start(ctx, o.config()); err != nil {
 			return nil, err
 		}
 	}
@@ -102,7 +104,9 @@ func compare(ctx context.Context, o Options, nodes ...*rig.Rig) (*report.Report,
 }
 
 // config keeps pooled machines from taking a share of the pages, and commits from waiting.
-const config = "[storage]\ncommit_delay = \"0s\"\n[pool]\nvmms = 0\nsandboxes = {base = 0}\n"
+func (o Options) config() string {
+	return fmt.Sprintf("[storage]\ncommit_delay = \"0s\"\ndisks = %q\n[pool]\nvmms = 0\nsandboxes = {base = 0}\n", o.Disks)
+}
 
 func (c cost) report(r *report.Report, group string, baseline cost) {
 	r.Add(group+": guest memory held by a sandbox", "MiB", c.held, baselineName, baseline.held).Target = 0.333
