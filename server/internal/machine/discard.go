@@ -32,13 +32,19 @@ func (m *Machine) keepDiscarding() {
 
 // discard drops from staging what the guest has written and deleted again. Neither
 // VMM passes a guest's own discards on to these disks. A failure, like a guest whose
-// daemon is too old, costs only that room. Of overlapping calls the later takes effect.
+// daemon is too old, costs only that room.
 func (m *Machine) discard(patience time.Duration, least int64, always bool) {
 	if m.diskFull() { // the guest would have to write its journal
 		return
 	}
 	ctx, cancel := context.WithTimeout(m.alive, patience)
 	defer cancel()
+	select { // a second mark would void the first
+	case m.discarding <- struct{}{}:
+		defer func() { <-m.discarding }()
+	case <-ctx.Done():
+		return
+	}
 	disks, _ := m.host.Blocks.MarkWrites(ctx, m.run, least, always)
 	for _, disk := range disks {
 		within := make([]guest.Range, len(disk.Ranges))

@@ -35,6 +35,8 @@ type Machine struct {
 	failure       atomic.Pointer[error] // see Err
 	// cumulative is set while the VMM's record of changed pages cannot be trusted.
 	cumulative bool
+	// discarding holds one element during a discard.
+	discarding chan struct{}
 	// told is the Init of a ready machine that is not frozen.
 	told *guest.Init
 	stop sync.Once
@@ -59,7 +61,7 @@ func (m *Machine) attach(vm runtime.VM) {
 		MaxResponseHeaderBytes: 1 << 20,
 	}
 	alive, ended := context.WithCancel(context.Background())
-	m.alive = alive
+	m.alive, m.discarding = alive, make(chan struct{}, 1)
 	go func() {
 		m.supervise()
 		ended()

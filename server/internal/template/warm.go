@@ -18,6 +18,7 @@ const (
 	minDemand = 16 << 20
 	lookEvery = 3 * time.Second
 	busyLooks = 8
+	maxTries  = 3
 	// It is followed for so long after its latest use or read, and so many are at once.
 	followFor   = 15 * time.Minute
 	maxFollowed = 256
@@ -52,8 +53,8 @@ func (c *Catalog) watchReads(ctx context.Context, disk Template, m *repo.Manifes
 }
 
 func (c *Catalog) keepWarm(name string, disk Template, root repo.Volume) {
-	var seen, warmed int64
-	for looks := 0; ; {
+	var seen, warmed, listed int64
+	for looks, failures := 0, 0; ; {
 		select {
 		case <-c.ctx.Done():
 			return
@@ -61,7 +62,7 @@ func (c *Catalog) keepWarm(name string, disk Template, root repo.Volume) {
 		}
 		demand, _ := c.host.Blocks.Demand(c.ctx, root) // a new block server counts from zero
 		quiet := demand == seen
-		seen, warmed = demand, min(warmed, demand)
+		seen, warmed, listed = demand, min(warmed, demand), min(listed, demand)
 		if !c.stillFollowed(name, !quiet) {
 			return
 		}
@@ -71,11 +72,39 @@ func (c *Catalog) keepWarm(name string, disk Template, root repo.Volume) {
 		if looks++; !quiet && looks < busyLooks {
 			continue
 		}
-		if err := c.warm(c.ctx, name, disk, root); err != nil && c.ctx.Err() == nil {
+		weight, err := c.warmIfWorth(name, disk, root, listed)
+		if err != nil && c.ctx.Err() == nil {
 			c.host.Log.Warn("cannot warm a template", "template", disk.Name, "error", err)
+			if failures++; failures%maxTries != 0 {
+				continue
+			}
 		}
-		warmed, looks = demand, 0
+		warmed, listed, looks = demand, weight, 0
 	}
+}
+
+// warmIfWorth returns the weight of the files that the template has been offered.
+func (c *Catalog) warmIfWorth(name string, disk Template, root repo.Volume, offered int64) (int64, error) {
+	c.warming.Lock()
+	defer c.warming.Unlock()
+	wanted, err := c.host.Blocks.WantedFiles(c.ctx, root)
+	// Sandboxes also read what they have written, which is in no file of the image.
+	if weight := weigh(wanted); weight-offered >= minGain {
+		return weight, c.warm(c.ctx, name, disk, wanted)
+	}
+	return offered, err
+}
+
+// weigh counts the bytes of the files that are read often twice, as a demand does.
+func weigh(wanted []blockd.Wanted) (bytes int64) {
+	for _, w := range wanted {
+		for _, r := range w.Ranges {
+			if bytes += r.Length; w.Often {
+				bytes += r.Length
+			}
+		}
+	}
+	return bytes
 }
 
 func (c *Catalog) stillFollowed(name string, used bool) bool {
@@ -92,17 +121,11 @@ func (c *Catalog) stillFollowed(name string, used bool) bool {
 
 // warm replaces a booted machine by one that has the wanted files in its cache. That
 // one reads them from its own disk, so nothing of any sandbox gets into it.
-func (c *Catalog) warm(ctx context.Context, name string, disk Template, root repo.Volume) error {
-	c.warming.Lock()
-	defer c.warming.Unlock()
+func (c *Catalog) warm(ctx context.Context, name string, disk Template, wanted []blockd.Wanted) error {
 	ref, err := c.repo.Resolve(ctx, name)
 	if errors.Is(err, repo.ErrNotFound) {
 		return nil
 	} else if err != nil {
-		return err
-	}
-	wanted, err := c.host.Blocks.WantedFiles(ctx, root)
-	if err != nil || len(wanted) == 0 {
 		return err
 	}
 	manifest, gain, err := c.preload(ctx, ref.Manifest, disk, wanted)
@@ -126,9 +149,9 @@ func (c *Catalog) preload(ctx context.Context, booted repo.Digest, disk Template
 	defer m.Stop()
 	reading, cancel := context.WithTimeout(ctx, 2*c.host.Timeout)
 	defer cancel()
-	for _, often := range []bool{true, false} {
-		budget := int64(disk.Model.MemoryMiB) << 20 * map[bool]int64{true: oftenPercent, false: oncePercent}[often] / 100
-		grown, err := m.Preload(reading, filesWithin(wanted, often, budget), budget)
+	for _, percent := range []int64{oftenPercent, oncePercent} {
+		budget := int64(disk.Model.MemoryMiB) << 20 * percent / 100
+		grown, err := m.Preload(reading, filesWithin(wanted, percent == oftenPercent, budget), budget)
 		if gain += grown; err != nil {
 			return repo.Digest{}, 0, err
 		}
