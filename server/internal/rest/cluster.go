@@ -80,7 +80,7 @@ func (s *Service) spawn(r *http.Request) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	children, err := s.Sandboxes.Spawn(r.Context(), in.Seed, min(max(in.Count, 0), MaxFork))
+	children, err := s.Sandboxes.Spawn(r.Context(), in.Seed, make([]sandbox.Variation, min(max(in.Count, 0), MaxFork)))
 	results := s.forkResults(r, children)
 	for _, result := range results {
 		if result.Sandbox != nil {

@@ -17,7 +17,7 @@ func forkOptions(r *http.Request) (sandbox.ForkOptions, error) {
 	body, err := decode[api.Fork](r)
 	c := checker{err}
 	options := sandbox.ForkOptions{
-		Count: c.count(body.Count), Timeout: c.timeout(body.Timeout, defaultTimeout), Checkpoint: c.checkpointID(body.CheckpointID),
+		Children: make([]sandbox.Variation, max(0, min(MaxFork, c.count(body.Count)))), Timeout: c.timeout(body.Timeout, defaultTimeout), Checkpoint: c.checkpointID(body.CheckpointID),
 	}
 	return options, c.err
 }
@@ -40,7 +40,7 @@ func (s *Service) forkSnapshot(r *http.Request) (reply, error) {
 		return reply{}, c.err
 	}
 	spec.Stored = true
-	children, err := s.Sandboxes.CreateMany(r.Context(), spec, count)
+	children, err := s.Sandboxes.CreateMany(r.Context(), spec, make([]sandbox.Variation, count))
 	return reply{status: http.StatusCreated, body: s.forkResults(r, children)}, err
 }
 

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"cmp"
 	"context"
+	"maps"
 	"sync"
 	"time"
 
@@ -18,10 +19,33 @@ type Child struct {
 	Err    error
 }
 
+// Variation is how one child differs from its seed. Its maps are laid over the seed's.
+type Variation struct {
+	Metadata map[string]string `json:"metadata,omitempty"`
+	Env      map[string]string `json:"env,omitempty"`
+	Internet *bool             `json:"internet,omitempty"`
+}
+
+func (v Variation) of(seed Seed) Seed {
+	seed.Metadata, seed.Env = overlay(seed.Metadata, v.Metadata), overlay(seed.Env, v.Env)
+	seed.Egress.Internet = cmp.Or(v.Internet, seed.Egress.Internet)
+	return seed
+}
+
+func overlay(below, above map[string]string) map[string]string {
+	if len(above) == 0 {
+		return below
+	}
+	both := map[string]string{}
+	maps.Copy(both, below)
+	maps.Copy(both, above)
+	return both
+}
+
 // ForkOptions say what children to start.
 type ForkOptions struct {
-	Count   int
-	Timeout time.Duration
+	Children []Variation
+	Timeout  time.Duration
 	// Checkpoint, unless zero, is what they start from in place of the present state.
 	Checkpoint int
 }
@@ -36,14 +60,14 @@ func (m *Manager) Fork(ctx context.Context, id string, options ForkOptions) (_ [
 	}
 	crash.At("fork.captured")
 	defer crash.At("fork.started")
-	return m.spawnAll(ctx, options.Count, seed), nil
+	return m.spawnAll(ctx, options.Children, seed), nil
 }
 
 // capture returns a seed for this node, which serves until release is called.
 func (m *Manager) capture(ctx context.Context, id string, options ForkOptions) (seed Seed, release func(), err error) {
 	release = func() {}
 	err = m.with(ctx, id, func(s *sandbox, v view) (err error) {
-		m.note(s, "forking", "children", options.Count)
+		m.note(s, "forking", "children", len(options.Children))
 		seed = Seed{
 			Settings: v.Settings, Source: v.source(), Secure: v.AccessToken != "", Timeout: options.Timeout,
 			Origin: api.Origin{Template: v.Template, SandboxID: id, CheckpointID: options.Checkpoint},
@@ -82,31 +106,31 @@ func (m *Manager) Seed(ctx context.Context, id string, options ForkOptions) (See
 }
 
 // Spawn starts children from another node's seed.
-func (m *Manager) Spawn(ctx context.Context, seed Seed, count int) (_ []Child, err error) {
+func (m *Manager) Spawn(ctx context.Context, seed Seed, each []Variation) (_ []Child, err error) {
 	defer m.measure("fork", seed.Origin.SandboxID, time.Now(), &err)
 	if !seed.Source.DiskOnly {
 		if err := m.opts.Host.CanRestore(seed.Model); err != nil {
 			return nil, err
 		}
 	}
-	return m.spawnAll(ctx, count, seed), nil
+	return m.spawnAll(ctx, each, seed), nil
 }
 
-// CreateMany starts count sandboxes from one template or snapshot.
-func (m *Manager) CreateMany(ctx context.Context, spec Spec, count int) (_ []Child, err error) {
+// CreateMany starts sandboxes from one template or snapshot.
+func (m *Manager) CreateMany(ctx context.Context, spec Spec, each []Variation) (_ []Child, err error) {
 	defer m.measure("fork", "", time.Now(), &err)
 	seed, err := m.prepare(ctx, spec)
 	if err != nil {
 		return nil, err
 	}
-	return m.spawnAll(ctx, count, seed), nil
+	return m.spawnAll(ctx, each, seed), nil
 }
 
-func (m *Manager) spawnAll(ctx context.Context, count int, seed Seed) []Child {
-	children := make([]Child, count)
+func (m *Manager) spawnAll(ctx context.Context, each []Variation, seed Seed) []Child {
+	children := make([]Child, len(each))
 	var starts sync.WaitGroup
 	for i := range children {
-		starts.Go(func() { children[i].Record, children[i].Err = m.spawn(ctx, seed) })
+		starts.Go(func() { children[i].Record, children[i].Err = m.spawn(ctx, each[i].of(seed)) })
 	}
 	starts.Wait()
 	for _, child := range children {
