@@ -104,12 +104,14 @@ func (h home) openGate() (*admission.Gate, error) {
 	}), err
 }
 
-// makePools gives the node its pools, which stay empty until keepPools runs.
-func (n *node) makePools(c PoolConfig) {
+// withPools gives the node its pools, which stay empty until keepPools runs.
+func (n *node) withPools(o sandbox.Options, c PoolConfig) sandbox.Options {
 	n.host.Spares = n.host.NewSpares(c.VMMs)
 	for name, size := range c.Sandboxes {
-		n.ready = append(n.ready, sandbox.NewReadyPool(n.host, n.templates.Templates, n.membership(), name, size))
+		n.ready = append(n.ready, sandbox.NewReadyPool(o, name, size))
 	}
+	o.Ready = n.ready
+	return o
 }
 
 // keepPools fills the pools while there is room, and empties them when ctx ends.

@@ -61,6 +61,7 @@ type SandboxConfig struct {
 	Images             bool     `toml:"images"`
 	ImageRecheck       Duration `toml:"image_recheck"`
 	SnapshotRetention  Duration `toml:"snapshot_retention"`
+	FailedRetention    Duration `toml:"failed_retention"`
 	StartTimeout       Duration `toml:"start_timeout"`
 	GuestTimeout       Duration `toml:"guest_timeout"`
 	MetricsInterval    Duration `toml:"metrics_interval"`
@@ -127,7 +128,8 @@ func DefaultConfig() Config {
 		Sandbox: SandboxConfig{
 			CPUs: 2, MemoryMB: 1024, KeptEndings: 10000, AutoPause: true, AutoPauseRetention: Duration{7 * 24 * time.Hour},
 			StartTimeout: Duration{5 * time.Minute}, GuestTimeout: Duration{30 * time.Second}, MetricsInterval: Duration{10 * time.Second},
-			Images: true, ImageRecheck: Duration{10 * time.Minute},
+			FailedRetention: Duration{24 * time.Hour},
+			Images:          true, ImageRecheck: Duration{10 * time.Minute},
 		},
 		Storage:   StorageConfig{CacheSize: 10 << 30, Disks: "auto", CommitDelay: Duration{time.Second}, ReadDeadline: Duration{10 * time.Minute}},
 		GC:        GCConfig{Interval: Duration{6 * time.Hour}, Grace: Duration{repo.DefaultGrace}},

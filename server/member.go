@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -20,6 +19,7 @@ import (
 	"aenv/internal/cluster"
 	"aenv/server/api"
 	"aenv/server/internal/machine"
+	"aenv/server/internal/ownership"
 	"aenv/server/internal/proxy"
 	"aenv/server/internal/rest"
 	"aenv/server/internal/sandbox"
@@ -28,6 +28,7 @@ import (
 // member is a node's part in a cluster.
 type member struct {
 	*cluster.Membership
+	owner    *ownership.Cluster
 	home     home
 	host     *machine.Host
 	secret   *cluster.Secret
@@ -63,7 +64,7 @@ func join(ctx context.Context, h home, id string, host *machine.Host) (_ *member
 	if m.listener, err = tls.Listen("tcp", c.Listen, m.secret.TLS()); err != nil {
 		return nil, fmt.Errorf("%w (AENV_CLUSTER_LISTEN chooses another address)", err)
 	}
-	m.self = cluster.Member{ID: id, Identity: sandbox.Identity(host.Model(0, 0)), CPUs: goruntime.GOMAXPROCS(0)}
+	m.self = cluster.Member{ID: id, Identity: ownership.Identity(host.Model(0, 0)), CPUs: goruntime.GOMAXPROCS(0)}
 	if m.self.Address, err = c.advertised(ctx, m.listener.Addr().(*net.TCPAddr), host.Log); err != nil {
 		return nil, err
 	}
@@ -72,6 +73,7 @@ func join(ctx context.Context, h home, id string, host *machine.Host) (_ *member
 	if m.Membership, err = m.store.Join(ctx, m.describe(), c.Lease.Duration, host.Log); err != nil {
 		return nil, err
 	}
+	m.owner = &ownership.Cluster{Node: id, Claims: m.Membership, Members: c.caller(m.secret, nil), Periodic: c.CheckpointInterval.Duration > 0}
 	host.Log.Info("joined the cluster", "node", id, "address", m.self.Address)
 	ctx, m.stop = context.WithCancel(context.WithoutCancel(ctx))
 	go func() {
@@ -104,11 +106,14 @@ func (c ClusterConfig) advertised(ctx context.Context, bound *net.TCPAddr, log *
 	}
 }
 
+// regain follows a time without a lease: it gives up what has been taken, and lets the rest run on.
 func (m *member) regain(ctx context.Context) error {
-	if sandboxes := m.sandboxes.Load(); sandboxes != nil {
-		return sandboxes.Regain(ctx)
-	}
-	return errors.New("the node is starting")
+	return m.host.Unfence(func() error {
+		if sandboxes := m.sandboxes.Load(); sandboxes != nil && m.Safe() {
+			return sandboxes.CheckAll(ctx)
+		}
+		return machine.ErrFenced
+	})
 }
 
 // describe rounds what changes all the time, so that a quiet node writes nothing.
@@ -118,7 +123,7 @@ func (m *member) describe() cluster.Member {
 	grain := max(1, total.Memory/64)
 	self.TotalMemory, self.FreeMemory, self.Draining = total.Memory, free.Memory/grain*grain, sandboxes == nil || m.draining.Load()
 	if sandboxes != nil {
-		self.Starting, self.Templates = int(sandboxes.Counts().Starting), sandboxes.Templates()
+		self.Starting, self.Templates = int(sandboxes.Counts().Starting), sandboxes.RecentTemplates()
 	}
 	if p := m.peering.Load(); p != nil {
 		self.PeerKey, self.PeerAddress, self.Packs = p.key, self.Address, p.packs
@@ -128,7 +133,7 @@ func (m *member) describe() cluster.Member {
 
 // service adds draining to a node's routes. It lasts through restarts.
 func (m *member) service(sandboxes *sandbox.Manager) rest.ClusterService {
-	peers := m.home.Cluster.caller(m.secret, nil)
+	sandboxes.OfferAll()
 	setDraining := func(on bool) {
 		sandboxes.SetDraining(on)
 		m.draining.Store(on)
@@ -136,12 +141,13 @@ func (m *member) service(sandboxes *sandbox.Manager) rest.ClusterService {
 	}
 	setDraining(m.draining.Load())
 	return rest.ClusterService{
+		Peers: m.owner,
 		Drain: func(ctx context.Context) api.Drain {
 			if err := writeFile(m.home.path("draining"), nil, 0o600); err != nil {
 				m.host.Log.Warn("the node will take sandboxes again after a restart", "error", err)
 			}
 			setDraining(true)
-			return sandboxes.Drain(ctx, peers)
+			return sandboxes.Drain(ctx, m.owner)
 		},
 		Undrain: func() {
 			_ = os.Remove(m.home.path("draining")) // there may be none

@@ -3,18 +3,21 @@ package server
 import (
 	"context"
 	"fmt"
+	"math"
 	"os"
+	"time"
 
 	"aenv/blockdev/blockd"
-	"aenv/internal/cluster"
 	"aenv/p2p"
 	"aenv/repo"
 	"aenv/runtime"
 	"aenv/runtime/detect"
 	"aenv/runtime/network/egress"
+	"aenv/server/internal/admission"
 	"aenv/server/internal/machine"
 	"aenv/server/internal/observe"
 	"aenv/server/internal/pool"
+	"aenv/server/internal/records"
 	"aenv/server/internal/sandbox"
 )
 
@@ -32,7 +35,7 @@ type node struct {
 	ready        []*pool.Pool[*sandbox.Ready]
 }
 
-func openNode(ctx context.Context, h home, id string, options Options) (*node, error) {
+func openNode(ctx context.Context, h home, db *records.DB, id string, options Options) (*node, error) {
 	if h.Cluster.P2P && !p2p.Available {
 		return nil, p2p.ErrUnavailable
 	}
@@ -53,11 +56,10 @@ func openNode(ctx context.Context, h home, id string, options Options) (*node, e
 	n.meter = observe.NewMeter(n.survey, options.Log)
 	n.stopReviving = host.Blocks.Revive(options.BlockServer, h.blockConfig(), options.Log)
 	if n.member, err = join(ctx, h, id, host); err == nil {
-		n.templates, err = openTemplates(ctx, h, r, host)
+		n.templates, err = openTemplates(h, db, r, host)
 	}
 	if err == nil {
-		n.makePools(h.Pool)
-		if n.sandboxes, err = sandbox.Open(ctx, n.sandboxOptions(h)); err != nil {
+		if n.sandboxes, err = sandbox.Open(ctx, n.withPools(n.sandboxOptions(h, db), h.Pool)); err != nil {
 			n.templates.close()
 		}
 	}
@@ -79,24 +81,23 @@ func (n *node) leave() {
 	}
 }
 
-// membership is nil for a node that is alone.
-func (n *node) membership() *cluster.Membership {
-	if n.member == nil {
-		return nil
+func (n *node) sandboxOptions(h home, db *records.DB) sandbox.Options {
+	c := h.Sandbox
+	o := sandbox.Options{
+		Host: sandbox.RealHost{Host: n.host}, Templates: n.templates.Templates, Names: n.repo, Owner: sandbox.Alone{},
+		Records: db.Sandboxes, Endings: db.Endings, Node: db.Node, Log: n.host.Log, Meter: n.meter,
+		KeptEndings: c.KeptEndings, AutoPause: c.AutoPause, IdlePause: c.IdlePause.Duration,
+		AutoPauseRetention: c.AutoPauseRetention.Duration, SnapshotRetention: c.SnapshotRetention.Duration, FailedRetention: c.FailedRetention.Duration,
+		CommitDelay: h.Storage.CommitDelay.Duration, IdleCommitDelay: time.Minute, // most are woken before
+		GuestTimeout: c.GuestTimeout.Duration, MetricsInterval: c.MetricsInterval.Duration,
 	}
-	return n.member.Membership
-}
-
-func (n *node) sandboxOptions(h home) sandbox.Options {
-	return sandbox.Options{
-		Cluster: n.membership(), CheckpointInterval: h.Cluster.CheckpointInterval.Duration,
-		Host: n.host, Templates: n.templates.Templates, Repo: n.repo, Dir: h.path("sandboxes"), Log: n.host.Log, Ready: n.ready,
-		AutoPause: h.Sandbox.AutoPause, AutoPauseRetention: h.Sandbox.AutoPauseRetention.Duration,
-		Meter: n.meter, IdlePause: h.Sandbox.IdlePause.Duration, SnapshotRetention: h.Sandbox.SnapshotRetention.Duration,
-		CommitDelay: h.Storage.CommitDelay.Duration, GuestTimeout: h.Sandbox.GuestTimeout.Duration,
-		MetricsInterval: h.Sandbox.MetricsInterval.Duration,
-		EndingsDir:      h.path("endings"), KeptEndings: h.Sandbox.KeptEndings,
+	if m := n.member; m != nil {
+		o.Owner, o.NodeID, o.Slot, o.SaveInterval = m.owner, m.ID, m.Slot, h.Cluster.CheckpointInterval.Duration
+		if o.SaveInterval == 0 { // once it is on offer, an idle sandbox could not be woken without etcd
+			o.IdleCommitDelay = math.MaxInt64
+		}
 	}
+	return o
 }
 
 func openHost(ctx context.Context, h home, options Options) (*machine.Host, error) {
@@ -129,7 +130,7 @@ func openHost(ctx context.Context, h home, options Options) (*machine.Host, erro
 		return nil, err
 	}
 	return &machine.Host{
-		Runtime: rt, Kernel: kernel, Blocks: blocks, Networks: networks, Gate: gate,
+		Runtime: rt, Kernel: kernel, Blocks: blocks, Networks: networks, Gate: gate, Captures: admission.NewLanes(),
 		Dir: h.path("run", "vms"), Timeout: h.Sandbox.StartTimeout.Duration, Log: options.Log,
 	}, nil
 }
@@ -149,6 +150,9 @@ func (h home) blockConfig() blockd.Config {
 // close pauses the running sandboxes and ends the block server, unless they are to run on.
 func (n *node) close(runOn bool) error {
 	n.templates.close()
+	if n.member != nil && !runOn {
+		n.sandboxes.Leave()
+	}
 	running := n.sandboxes.Close(!runOn)
 	n.leave()
 	n.host.Wait()

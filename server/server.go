@@ -13,6 +13,7 @@ import (
 	"aenv/server/internal/fault"
 	"aenv/server/internal/page"
 	"aenv/server/internal/proxy"
+	"aenv/server/internal/records"
 	"aenv/server/internal/replay"
 	"aenv/server/internal/rest"
 	"aenv/server/internal/template"
@@ -55,16 +56,18 @@ func Run(ctx context.Context, c Config, options Options) (err error) {
 	if err != nil {
 		return err
 	}
-	replies, err := replay.Open(h.path("replies"))
+	db, err := records.Open(h.dir)
 	if err != nil {
 		return err
 	}
+	defer func() { err = errors.Join(err, db.Close()) }()
+	replies := &replay.Log{Table: db.Replies}
 	front, err := listen(c, options.Log)
 	if err != nil {
 		return err
 	}
 	defer front.close()
-	n, err := openNode(ctx, h, id, options)
+	n, err := openNode(ctx, h, db, id, options)
 	if err != nil {
 		return err
 	}

@@ -1,13 +1,13 @@
 package server
 
 import (
-	"context"
 	"errors"
 	"time"
 
 	"aenv/repo"
 	"aenv/server/internal/build"
 	"aenv/server/internal/machine"
+	"aenv/server/internal/records"
 	"aenv/server/internal/rest"
 	"aenv/server/internal/template"
 )
@@ -43,14 +43,14 @@ func (c BuildConfig) check() error {
 // templates is the part of a node that finds and makes templates.
 type templates struct{ rest.TemplateService }
 
-func openTemplates(_ context.Context, h home, r *repo.Repo, host *machine.Host) (templates, error) {
+func openTemplates(h home, db *records.DB, r *repo.Repo, host *machine.Host) (templates, error) {
 	size, c := template.Size{CPUs: h.Sandbox.CPUs, MemoryMiB: h.Sandbox.MemoryMB}, h.Build
 	catalog := template.NewCatalog(r, host, template.Options{
 		Size: size, Registry: h.Registry, Retention: c.Retention.Duration, ReadyTimeout: c.ReadyTimeout.Duration, Warm: true,
 		Images: h.Sandbox.Images, ImageRecheck: h.Sandbox.ImageRecheck.Duration,
 	})
 	builds, err := build.Open(build.Options{
-		Repo: r, Host: host, Catalog: catalog, Dir: h.path("builds"), DefaultSize: size,
+		Repo: r, Host: host, Catalog: catalog, Records: db.Builds, Dir: h.path("builds"), DefaultSize: size,
 		Concurrency: c.Concurrency, StepTimeout: c.StepTimeout.Duration, MaxUpload: int64(c.MaxUpload), Retention: c.Retention.Duration,
 	})
 	if err != nil {

@@ -19,6 +19,8 @@ type Harm struct {
 	Disk string `json:",omitempty"`
 	// Memory may have been another run's, or read-ahead. If not, it has ended the VM.
 	Memory string `json:",omitempty"`
+	// Waiting says that a request of either kind is in progress.
+	Waiting bool `json:",omitempty"`
 }
 
 // Harm says whether storage has failed an open run.
@@ -32,12 +34,14 @@ func (s *server) harm(name string) (Harm, error) {
 		return Harm{}, errNoRun(name)
 	}
 	// Not under r.mu, which a Begin holds while it waits for the store.
-	return Harm{Disk: r.diskFailures.since(r.opened), Memory: r.memoryFailures.Load().since(r.opened)}, nil
+	disk, memory := &r.diskFailures, r.memoryFailures.Load()
+	return Harm{disk.since(r.opened), memory.since(r.opened), disk.open.Load() > 0 || memory != nil && memory.open.Load() > 0}, nil
 }
 
 // failures remembers the latest failed request of some devices.
 type failures struct {
 	deadline time.Duration // of a request
+	open     atomic.Int64  // requests between begin and note
 	latest   atomic.Pointer[failure]
 	warned   atomic.Bool // of a full disk
 }
@@ -47,10 +51,15 @@ type failure struct {
 	text string
 }
 
+func (f *failures) begin() time.Time {
+	f.open.Add(1)
+	return time.Now()
+}
+
 // note leaves out a request that its caller gave up, as a killed VMM does, and a
 // write beyond the run's own quota.
 func (f *failures) note(ctx context.Context, op string, began time.Time, err error) error {
-	if err != nil && !errors.Is(err, syscall.EDQUOT) && (ctx.Err() == nil || time.Since(began) >= f.deadline) {
+	if f.open.Add(-1); err != nil && !errors.Is(err, syscall.EDQUOT) && (ctx.Err() == nil || time.Since(began) >= f.deadline) {
 		f.latest.Store(&failure{time.Now(), fmt.Sprintf("%s: %.500v", op, err)})
 	}
 	return err
@@ -72,7 +81,7 @@ type noted struct {
 }
 
 func (n noted) ReadAt(ctx context.Context, p []byte, off int64) error {
-	return n.failures.note(ctx, "read", time.Now(), n.Device.ReadAt(ctx, p, off))
+	return n.failures.note(ctx, "read", n.failures.begin(), n.Device.ReadAt(ctx, p, off))
 }
 
 // roomPoll is how often a write tries a full disk again.
@@ -81,7 +90,7 @@ const roomPoll = 200 * time.Millisecond
 // WriteAt outlasts a full disk as a read outlasts an outage. An error would lose
 // what the guest has long acknowledged from its page cache.
 func (n noted) WriteAt(ctx context.Context, p []byte, off int64) error {
-	began := time.Now()
+	began := n.failures.begin()
 	err := n.Device.WriteAt(ctx, p, off)
 	if errors.Is(err, syscall.ENOSPC) && n.failures.warned.CompareAndSwap(false, true) {
 		slog.Warn("a write waits for room in staging", "error", err)
@@ -97,5 +106,5 @@ func (n noted) WriteAt(ctx context.Context, p []byte, off int64) error {
 }
 
 func (m memoryFile) ReadAt(ctx context.Context, p []byte, off int64) error {
-	return m.failures.note(ctx, "read", time.Now(), m.Ahead.ReadAt(ctx, p, off))
+	return m.failures.note(ctx, "read", m.failures.begin(), m.Ahead.ReadAt(ctx, p, off))
 }

@@ -71,6 +71,7 @@ type Area struct {
 	repo   *repo.Repo
 	pins   *repo.Keeper
 	lender *lender
+	uppers upperSize
 	slots  chan struct{} // bounds the uploads in progress
 	wake   chan struct{} // has the keeper look at unsaved
 

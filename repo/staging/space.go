@@ -5,15 +5,27 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"sync"
 	"syscall"
+	"time"
 )
 
 // ErrFull means that there is no room for another capture until others have been
 // committed or dropped.
 var ErrFull = errors.New("staging is full")
 
-// headroom is the free space that reservations leave to running guests.
-const headroom = 128 << 20
+const (
+	// headroom is the free space that reservations leave to running guests.
+	headroom = 128 << 20
+	// With more than manyRuns, the uppers are measured at most once in uppersGoodFor.
+	manyRuns, uppersGoodFor = 16, time.Second
+)
+
+type upperSize struct {
+	sync.Mutex
+	bytes     int64
+	goodUntil time.Time
+}
 
 func allocated(info fs.FileInfo) int64 {
 	return info.Sys().(*syscall.Stat_t).Blocks * 512
@@ -30,6 +42,25 @@ func (a *Area) upperBytes() (int64, error) {
 	return total, err
 }
 
+// recentUpperBytes lets many captures of many runs share one look at the uppers.
+func (a *Area) recentUpperBytes() (_ int64, err error) {
+	u := &a.uppers
+	u.Lock()
+	defer u.Unlock()
+	if began := time.Now(); began.After(u.goodUntil) {
+		if u.bytes, err = a.upperBytes(); err == nil && a.lineageCount() > manyRuns {
+			u.goodUntil = began.Add(uppersGoodFor)
+		}
+	}
+	return u.bytes, err
+}
+
+func (a *Area) lineageCount() int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return len(a.lineages)
+}
+
 // Bytes returns the size of the blocks allocated to uppers and sealed files.
 func (a *Area) Bytes() (int64, error) {
 	uppers, err := a.upperBytes()
@@ -40,7 +71,7 @@ func (a *Area) Bytes() (int64, error) {
 
 // reserve adds need to a.reserved, or gives ErrFull.
 func (a *Area) reserve(need int64) error {
-	uppers, err := a.upperBytes()
+	uppers, err := a.recentUpperBytes()
 	if err != nil {
 		return err
 	}

@@ -198,6 +198,16 @@ func (g *Gate) Tight() bool {
 	return g.lack(2) != nil
 }
 
+// Room gives the refusal that a start would come to if nothing changed.
+func (g *Gate) Room() error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if lack := g.lack(1); lack != nil {
+		return refusal(lack)
+	}
+	return nil
+}
+
 // Waiting counts the starts in the queue.
 func (g *Gate) Waiting() int {
 	g.mu.Lock()

@@ -67,7 +67,7 @@ func (s *Service) Status(ctx context.Context, name, id string) (api.BuildStatus,
 	}
 	var cached bool
 	if status.LogEntries, cached = s.logs.Get(id); !cached {
-		if status.LogEntries, err = readLog(b.path + logSuffix); err == nil {
+		if status.LogEntries, err = readLog(b.logPath); err == nil {
 			s.logs.Add(id, status.LogEntries)
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -12,13 +11,13 @@ import (
 	"time"
 
 	"aenv/server/api"
+	"aenv/server/internal/records"
 	"aenv/server/internal/template"
 	"aenv/server/internal/transcript"
 )
 
 const (
 	recordVersion = 1
-	recordSuffix  = ".json"
 	logSuffix     = ".log"
 )
 
@@ -45,7 +44,8 @@ func (r Record) Finished() bool { return r.Status == api.BuildReady || r.Status 
 
 // build is a record in memory. ID, Spec and Created never change.
 type build struct {
-	path string // of its files, without a suffix
+	table   records.Table
+	logPath string
 	// released is set once it has its tags. Service.mu guards it.
 	released bool
 
@@ -71,15 +71,7 @@ func (b *build) setStatus(status string) error {
 	if err != nil || b.removed {
 		return err
 	}
-	f, err := os.OpenFile(b.path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = f.Write(data)
-	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	return os.Rename(f.Name(), b.path+recordSuffix)
+	return errors.Join(b.table.Put(b.ID, data), b.table.Sync())
 }
 
 func (b *build) logger() logger {
@@ -118,7 +110,7 @@ func (b *build) finish(failure *api.BuildFailure) error {
 	return b.setStatus(status)
 }
 
-// remove deletes a build's files, and stops it if it runs.
+// remove deletes a build's record and log, and stops it if it runs.
 func (b *build) remove() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -126,28 +118,19 @@ func (b *build) remove() {
 		b.cancel(errDeleted)
 	}
 	// What stays behind goes with the history.
-	_, _ = os.Remove(b.path+recordSuffix), os.Remove(b.path+logSuffix)
+	_, _ = os.Remove(b.logPath), b.table.Delete(b.ID)
 }
 
 // load reads the records, and ends the builds that the last process left unfinished.
 func (s *Service) load() error {
-	entries, err := os.ReadDir(s.opts.Dir)
+	stored, err := s.opts.Records.All()
 	if err != nil {
 		return err
 	}
-	for _, entry := range entries {
-		id, suffix, _ := strings.Cut(entry.Name(), ".")
-		b := &build{path: filepath.Join(s.opts.Dir, id)}
-		if !template.IsBuildID(id) {
-			continue
-		} else if "."+suffix != recordSuffix {
-			if _, err := os.Stat(b.path + recordSuffix); err != nil || "."+suffix != logSuffix {
-				_ = os.Remove(b.path + "." + suffix) // left by a crash
-			}
-			continue
-		}
-		if err := b.read(id); err != nil {
-			s.opts.Host.Log.Warn("skipped the record of a build", "file", b.path+recordSuffix, "error", err)
+	for id, data := range stored {
+		b := s.newBuild(id)
+		if err := json.Unmarshal(data, &b.Record); err != nil || b.Version != recordVersion || b.ID != id {
+			s.opts.Host.Log.Warn("skipped the record of a build", "build", id, "version", b.Version, "error", err)
 			continue
 		}
 		if err := b.finish(&api.BuildFailure{Message: errStopped.Error()}); err != nil {
@@ -158,13 +141,6 @@ func (s *Service) load() error {
 	return nil
 }
 
-func (b *build) read(id string) error {
-	data, err := os.ReadFile(b.path + recordSuffix)
-	if err == nil {
-		err = json.Unmarshal(data, &b.Record)
-	}
-	if err == nil && (b.Version != recordVersion || b.ID != id) {
-		return fmt.Errorf("it has version %d and ID %q; this release reads version %d", b.Version, b.ID, recordVersion)
-	}
-	return err
+func (s *Service) newBuild(id string) *build {
+	return &build{table: s.opts.Records, logPath: filepath.Join(s.opts.Dir, id+logSuffix)}
 }

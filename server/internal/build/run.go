@@ -38,7 +38,7 @@ func (s *Service) Start(name, id string, recipe api.Recipe) error {
 	} else if err := checkRecipe(recipe); err != nil {
 		return errors.Join(err, b.finish(&api.BuildFailure{Message: err.Error()}))
 	}
-	if b.logFile, err = os.OpenFile(b.path+logSuffix, os.O_WRONLY|os.O_CREATE, 0o600); err == nil {
+	if b.logFile, err = os.OpenFile(b.logPath, os.O_WRONLY|os.O_CREATE, 0o600); err == nil {
 		err = b.setStatus(api.BuildBuilding)
 	}
 	if err != nil {

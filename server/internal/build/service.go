@@ -23,6 +23,7 @@ import (
 	"aenv/server/api"
 	"aenv/server/internal/fault"
 	"aenv/server/internal/machine"
+	"aenv/server/internal/records"
 	"aenv/server/internal/template"
 )
 
@@ -46,7 +47,8 @@ type Options struct {
 	Repo    *repo.Repo
 	Host    *machine.Host
 	Catalog *template.Catalog
-	// Dir holds the records, logs and uploads.
+	Records records.Table
+	// Dir holds the logs and uploads.
 	Dir         string
 	DefaultSize template.Size
 	Concurrency int
@@ -118,8 +120,9 @@ func (s *Service) Create(spec Spec) (Record, error) {
 	spec.Size = template.Size{
 		CPUs: cmp.Or(spec.Size.CPUs, s.opts.DefaultSize.CPUs), MemoryMiB: cmp.Or(spec.Size.MemoryMiB, s.opts.DefaultSize.MemoryMiB),
 	}
-	b := &build{Record: Record{Version: recordVersion, ID: template.NewBuildID(), Spec: spec, Created: time.Now().UTC()}}
-	b.path = filepath.Join(s.opts.Dir, b.ID)
+	id := template.NewBuildID()
+	b := s.newBuild(id)
+	b.Record = Record{Version: recordVersion, ID: id, Spec: spec, Created: time.Now().UTC()}
 	if err := checkSpec(spec, b.ID); err != nil {
 		return Record{}, err
 	}

@@ -18,6 +18,7 @@ import (
 	"aenv/server/api"
 	"aenv/server/internal/fault"
 	"aenv/server/internal/machine"
+	"aenv/server/internal/records"
 	"aenv/server/internal/template"
 )
 
@@ -27,8 +28,11 @@ func openService(t *testing.T) *Service {
 	r, err := repo.Init(t.Context(), dir)
 	require.NoError(t, err)
 	host := &machine.Host{Log: slog.New(slog.DiscardHandler)}
+	db, err := records.Open(t.TempDir())
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, db.Close()) })
 	s, err := Open(Options{
-		Repo: r, Host: host, Catalog: template.NewCatalog(r, host, template.Options{Retention: time.Hour}),
+		Records: db.Builds, Repo: r, Host: host, Catalog: template.NewCatalog(r, host, template.Options{Retention: time.Hour}),
 		Dir: t.TempDir(), Concurrency: 1, MaxUpload: 8, Retention: 24 * time.Hour,
 	})
 	require.NoError(t, err)
@@ -83,8 +87,7 @@ func TestRecordsEndAndGo(t *testing.T) {
 	require.ErrorContains(t, s.Start("app", b.ID, api.Recipe{FromTemplate: "base"}), "its status is error")
 
 	// A damaged record does not keep the node from starting.
-	damaged := filepath.Join(s.opts.Dir, template.NewBuildID()+recordSuffix)
-	require.NoError(t, os.WriteFile(damaged, []byte("{"), 0o600))
+	require.NoError(t, s.opts.Records.Put(template.NewBuildID(), []byte("{")))
 	again, err := Open(s.opts)
 	require.NoError(t, err)
 	defer again.Close()
@@ -92,7 +95,8 @@ func TestRecordsEndAndGo(t *testing.T) {
 
 	again.tidy(time.Now().Add(s.opts.Retention + time.Minute))
 	require.Empty(t, again.records("app"))
-	require.NoFileExists(t, b.path+recordSuffix)
+	_, err = s.opts.Records.Get(b.ID)
+	require.ErrorIs(t, err, os.ErrNotExist)
 }
 
 func TestUploads(t *testing.T) {

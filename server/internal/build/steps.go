@@ -12,6 +12,7 @@ import (
 	"aenv/repo"
 	"aenv/server/api"
 	"aenv/server/internal/fault"
+	"aenv/server/internal/machine"
 	"aenv/server/internal/template"
 )
 
@@ -108,7 +109,9 @@ func (c *chain) advance(ctx context.Context, st stage, image *repo.Image) error 
 	if err := c.builder.Flush(limited); err != nil {
 		return err
 	}
-	capture, err := whenRoom(ctx, c.builder.CheckpointDisk, c.log.of(st.Step))
+	capture, err := whenRoom(ctx, func() (string, error) {
+		return c.builder.Capture(machine.Capture{DiskOnly: true, Shared: true})
+	}, c.log.of(st.Step))
 	if err == nil {
 		c.run = rand.Text()
 		c.save(ctx, capture, key, c.run)

@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -8,14 +9,19 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"aenv/blockdev/blockd"
 	"aenv/internal/crash"
 	"aenv/runtime"
 	"aenv/server/internal/fault"
 )
 
-// flushRoom is far less than any capture needs.
-const flushRoom = 16 << 20
+const (
+	// flushRoom is far less than any capture needs.
+	flushRoom = 16 << 20
+	roomPoll  = 50 * time.Millisecond
+)
 
 // Flush has the guest write its file systems out, unless the node's disk is full:
 // the writes would wait for room, and hold up all that the guest does with its disk.
@@ -31,45 +37,18 @@ func (m *Machine) diskFull() bool {
 	return syscall.Statfs(m.host.dir(m.run), &disk) == nil && disk.Bavail*uint64(disk.Bsize) < flushRoom
 }
 
-// Checkpoint captures the machine for others to start from, and lets it run on.
-// flushed records that the guest has just written its files out. The caller
-// drops the capture.
-func (m *Machine) Checkpoint(flushed bool) (capture string, err error) {
-	seal := blockd.Seal{Machine: m.model, Shared: true}
-	seal.Machine.Flushed = flushed
-	return m.capture(seal, m.host.Timeout, nil)
-}
-
-// Mark is Checkpoint for a capture that nobody waits to see committed. Its commit
-// gives way to guests.
-func (m *Machine) Mark(flushed bool) (capture string, err error) {
-	seal := blockd.Seal{Machine: m.model}
-	seal.Machine.Flushed = flushed
-	return m.capture(seal, m.host.Timeout, nil)
-}
-
-// CheckpointDisk captures the disks alone, which the caller has had the guest flush.
-// The machine runs on, and the caller drops the capture.
-func (m *Machine) CheckpointDisk() (capture string, err error) {
-	return m.capture(blockd.Seal{Shared: true, DisksOnly: true}, m.host.Timeout, nil)
-}
-
-// Suspend captures the machine, calls keep with the sealed capture, and leaves the
-// machine to stop. If anything fails, keep included, it runs on and the capture is
-// gone. With disksOnly, what the guest has not flushed is lost. It waits so long for
-// room in staging.
-func (m *Machine) Suspend(disksOnly bool, patience time.Duration, keep func(capture string) error) error {
-	seal := blockd.Seal{Machine: m.model, DisksOnly: disksOnly}
-	seal.Machine.Flushed = false
-	if _, err := m.capture(seal, patience, keep); err != nil {
-		return err
-	}
-	crash.At("pause.recorded")
-	m.host.releasing.Go(func() {
-		m.Stop()
-		crash.At("pause.stopped")
-	})
-	return nil
+// Capture says how to capture a machine.
+type Capture struct {
+	// DiskOnly leaves out the memory, and with it what the guest has not flushed.
+	DiskOnly bool
+	// Flushed records that the guest has just written its files out.
+	Flushed bool
+	// Shared says that others will start from it, or wait for its commit. Any other commit gives way to guests.
+	Shared bool
+	// Keep, if set, is called with the sealed capture, and the machine then stops.
+	Keep func(capture string) error
+	// Patience, unless zero, bounds the wait for other captures.
+	Patience time.Duration
 }
 
 // Yield keeps the machine frozen while replace runs. It is stopped if that succeeds,
@@ -90,41 +69,56 @@ func (m *Machine) Yield(replace func() error) error {
 	return nil
 }
 
-// capture takes no context: once begun it finishes or rolls back, whoever waits.
-// With keep it leaves the machine frozen.
-func (m *Machine) capture(seal blockd.Seal, patience time.Duration, keep func(string) error) (string, error) {
+// Capture takes no context: once begun it finishes or rolls back, whoever waits. The caller
+// drops the capture. If anything fails, Keep included, there is none and the machine runs on.
+func (m *Machine) Capture(c Capture) (string, error) {
+	m.clock.begin()
+	m.discard(m.host.Timeout/discardShare, discardBeforeCapture, true)
+	patient, cancel := context.WithTimeout(m.alive, cmp.Or(c.Patience, m.host.Timeout))
+	defer cancel()
+	leave, err := m.host.Captures.Enter(patient)
+	if err != nil {
+		return "", fault.New(fault.ErrBusy, "too many captures are ahead of it: %w", err)
+	}
+	defer leave()
 	ctx, cancel := context.WithTimeout(m.alive, m.host.Timeout)
 	defer cancel()
 	capture := m.run + "." + rand.Text()[:8]
-	m.clock.begin()
-	m.discard(m.host.Timeout/discardShare, discardBeforeCapture, true)
-	target, err := m.begin(ctx, capture, seal, patience)
+	target, err := m.begin(patient, capture, c.DiskOnly)
 	m.clock.Lap("reserve")
 	if errors.Is(err, blockd.ErrFull) {
 		return "", fault.New(fault.ErrBusy, "no room to capture it until earlier captures are committed: %w", err)
 	}
 	if err == nil {
+		defer m.host.reserving.Add(-1)
 		crash.At("capture.begun")
-		err = m.freezeAndSeal(ctx, capture, target, seal, keep != nil)
+		err = m.freezeAndSeal(ctx, capture, target, c)
 	}
 	if err == nil {
 		m.clock.Lap("seal")
 		crash.At("capture.sealed")
 	}
-	if err == nil && keep != nil {
-		err = keep(capture)
+	if err == nil && c.Keep != nil {
+		err = c.Keep(capture)
 		m.clock.Lap("record")
 	}
-	if err != nil || keep == nil {
+	if err != nil || c.Keep == nil {
 		err = errors.Join(err, m.thaw())
 		m.clock.Lap("thaw")
 	}
-	if !seal.DisksOnly {
+	if !c.DiskOnly {
 		m.cumulative = err != nil
 	}
 	if err != nil {
 		m.host.Drop(capture)
 		return "", m.explain(err)
+	}
+	if c.Keep != nil {
+		crash.At("pause.recorded")
+		m.host.releasing.Go(func() {
+			m.Stop()
+			crash.At("pause.stopped")
+		})
 	}
 	return capture, nil
 }
@@ -140,16 +134,31 @@ func (m *Machine) explain(err error) error {
 	return fmt.Errorf("capture: %w", err)
 }
 
-func (m *Machine) begin(ctx context.Context, capture string, seal blockd.Seal, patience time.Duration) (blockd.Target, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	if seal.DisksOnly {
-		return blockd.Target{}, m.host.Blocks.BeginDisks(ctx, m.run, capture)
+// begin waits for room as long as captures in progress have reserved some.
+func (m *Machine) begin(ctx context.Context, capture string, diskOnly bool) (blockd.Target, error) {
+	var refusal error
+	target, err := backoff.Retry(ctx, func() (target blockd.Target, err error) {
+		others := m.host.reserving.Add(1) > 1
+		if diskOnly {
+			err = m.host.Blocks.BeginDisks(ctx, m.run, capture)
+		} else {
+			target, err = m.host.Blocks.Begin(ctx, m.run, capture)
+		}
+		if err != nil && (m.host.reserving.Add(-1) > 0 || others) && errors.Is(err, blockd.ErrFull) {
+			refusal = err
+			return target, err
+		}
+		return target, backoff.Permanent(err)
+	}, backoff.WithBackOff(&backoff.ExponentialBackOff{InitialInterval: roomPoll, MaxInterval: roomPoll, Multiplier: 1, RandomizationFactor: 0.5}))
+	if err != nil && ctx.Err() != nil {
+		err = cmp.Or(refusal, err)
 	}
-	return m.host.Blocks.Begin(ctx, m.run, capture)
+	return target, err
 }
 
-func (m *Machine) freezeAndSeal(ctx context.Context, capture string, target blockd.Target, seal blockd.Seal, last bool) error {
+func (m *Machine) freezeAndSeal(ctx context.Context, capture string, target blockd.Target, c Capture) error {
+	seal := blockd.Seal{Machine: m.model, Shared: c.Shared, DisksOnly: c.DiskOnly}
+	seal.Machine.Flushed = c.Flushed
 	if err := m.vm.Freeze(ctx); err != nil {
 		return err
 	}
@@ -159,7 +168,7 @@ func (m *Machine) freezeAndSeal(ctx context.Context, capture string, target bloc
 		return m.host.Blocks.Seal(ctx, m.run, capture, seal)
 	}
 	changed, err := m.vm.Capture(ctx, runtime.Capture{
-		State: target.State, Memory: target.Memory, Cumulative: m.cumulative, Last: last, Stale: runtimeExtents(target.Stale),
+		State: target.State, Memory: target.Memory, Cumulative: m.cumulative, Last: c.Keep != nil, Stale: runtimeExtents(target.Stale),
 	})
 	if err != nil {
 		return err

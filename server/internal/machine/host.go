@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"aenv/blockdev/blockd"
@@ -31,6 +32,7 @@ type Host struct {
 	Blocks   *blockd.Client
 	Networks *egress.Router
 	Gate     *admission.Gate
+	Captures admission.Lanes
 	Spares   *pool.Pool[*Spare] // may be nil
 	// Dir holds one directory for each run.
 	Dir string
@@ -40,6 +42,7 @@ type Host struct {
 
 	releasing sync.WaitGroup
 	tethers   tethers
+	reserving atomic.Int64 // captures that have room in staging, or are asking for it
 }
 
 // Model describes the machines of the given size that this host boots.
@@ -96,7 +99,13 @@ func (h *Host) Adopt(ctx context.Context, run string, model repo.Machine, networ
 	return m, nil
 }
 
-// Sweep removes every run and capture but the given ones.
+// Room says what the host lacks for one more machine, if anything.
+func (h *Host) Room() error { return h.Gate.Room() }
+
+// Status lists the runs and captures that there are.
+func (h *Host) Status(ctx context.Context) (blockd.Status, error) { return h.Blocks.Status(ctx) }
+
+// Sweep removes every run and capture but the given ones, which it sorts.
 func (h *Host) Sweep(ctx context.Context, runs, captures []string) error {
 	status, err := h.Blocks.Status(ctx)
 	if err != nil {
@@ -109,13 +118,15 @@ func (h *Host) Sweep(ctx context.Context, runs, captures []string) error {
 	for _, entry := range entries {
 		status.Runs = append(status.Runs, entry.Name())
 	}
+	slices.Sort(runs)
+	slices.Sort(captures)
 	for _, run := range status.Runs {
-		if !slices.Contains(runs, run) {
+		if _, keep := slices.BinarySearch(runs, run); !keep {
 			err = errors.Join(err, h.release(ctx, run))
 		}
 	}
 	for _, capture := range slices.Concat(status.Begun, status.Captures) {
-		if !slices.Contains(captures, capture) {
+		if _, keep := slices.BinarySearch(captures, capture); !keep {
 			err = errors.Join(err, h.Blocks.Drop(ctx, capture))
 		}
 	}

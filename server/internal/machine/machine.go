@@ -33,6 +33,7 @@ type Machine struct {
 	alive         context.Context
 	storage       <-chan struct{}       // closed when its block server has died
 	failure       atomic.Pointer[error] // see Err
+	accepted      atomic.Bool           // its guest has taken a connection
 	// cumulative is set while the VMM's record of changed pages cannot be trusted.
 	cumulative bool
 	// discarding holds one element during a discard.
@@ -49,7 +50,11 @@ type Machine struct {
 }
 
 func (m *Machine) attach(vm runtime.VM) {
-	m.vm, m.guest = vm, guest.NewClient(m.link.Namespace().Dial)
+	m.vm, m.guest = vm, guest.NewClient(func(ctx context.Context, port int) (net.Conn, error) {
+		conn, err := m.link.Namespace().Dial(ctx, port)
+		m.accepted.CompareAndSwap(false, err == nil)
+		return conn, err
+	})
 	m.transport = &http.Transport{
 		DialContext: m.dial,
 		// A guest's certificate proves nothing, and nobody else is on its link.

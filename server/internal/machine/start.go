@@ -27,8 +27,6 @@ type Launch struct {
 	Urgent bool
 	// Sole says that no other run will start from Source.
 	Sole bool
-	// Admitted says that the node has had room for it until just now, so it need not wait at all.
-	Admitted bool
 	// Tethered has Tether called as soon as there is a VMM.
 	Tethered bool
 }
@@ -63,13 +61,11 @@ func (h *Host) Start(ctx context.Context, l Launch) (*Machine, error) {
 	}
 	clock := new(Timing)
 	clock.begin()
-	if !l.Admitted {
-		leave, err := h.Gate.Enter(ctx, l.Urgent)
-		if err != nil {
-			return nil, err
-		}
-		defer leave()
+	leave, err := h.Gate.Enter(ctx, l.Urgent)
+	if err != nil {
+		return nil, err
 	}
+	defer leave()
 	clock.Lap("queue")
 	ctx, cancel := context.WithTimeout(ctx, h.Timeout)
 	defer cancel()
@@ -162,5 +158,14 @@ func runtimeExtents(extents []blockd.Extent) []runtime.Extent {
 
 func (m *Machine) init(ctx context.Context, in guest.Init) error {
 	defer m.clock.Lap("guest")
-	return m.whileAlive(ctx, func(ctx context.Context) error { return m.guest.Init(ctx, in) })
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	if !m.booted {
+		go func() { stop(m.blameIfSilent(ctx)) }()
+	}
+	err := m.whileAlive(ctx, func(ctx context.Context) error { return m.guest.Init(ctx, in) })
+	if err != nil && errors.Is(context.Cause(ctx), ErrSilent) {
+		return ErrSilent
+	}
+	return err
 }

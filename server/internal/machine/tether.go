@@ -6,10 +6,12 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"aenv/server/internal/fault"
 )
 
 // ErrFenced means that tethered machines must not run.
-var ErrFenced = errors.New("the node has lost its lease, and another may have taken the sandbox over")
+var ErrFenced = fault.New(fault.ErrBusy, "the node has lost its lease, and another may have taken the sandbox over")
 
 // tethers are the machines that must stand still whenever another node could take them over.
 type tethers struct {
@@ -35,6 +37,14 @@ func (m *Machine) Tether() error {
 		return ErrFenced
 	}
 	return nil
+}
+
+// holds reports whether a machine stands still.
+func (t *tethers) holds(m *Machine) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	_, tethered := t.pipes[m]
+	return tethered && t.fenced
 }
 
 // add needs mu.

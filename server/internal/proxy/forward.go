@@ -16,13 +16,12 @@ import (
 
 	"aenv/runtime/guest"
 	"aenv/server/api"
-	"aenv/server/internal/machine"
 	"aenv/server/internal/rest"
 	"aenv/server/internal/sandbox"
 )
 
 // forward streams both ways without buffering, until the machine stops.
-func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, m *machine.Machine, t *Target, ingress sandbox.Ingress) {
+func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, m sandbox.Machine, t *Target, ingress sandbox.Ingress) {
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	defer context.AfterFunc(m.Alive(), cancel)()

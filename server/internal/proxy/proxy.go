@@ -8,7 +8,6 @@ import (
 	"aenv/runtime/guest"
 	"aenv/server/api"
 	"aenv/server/internal/fault"
-	"aenv/server/internal/machine"
 	"aenv/server/internal/rest"
 	"aenv/server/internal/sandbox"
 )
@@ -85,7 +84,7 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request, t *Target) *api.Er
 	// The SDKs probe the daemon whenever a stream breaks, which would undo every pause.
 	probe := t.Port == guest.Port && t.URL.Path == "/health"
 	var refusal *api.Error
-	err = p.Sandboxes.Reach(r.Context(), t.ID, known && !probe, func(m *machine.Machine) {
+	err = p.Sandboxes.Reach(r.Context(), t.ID, known && !probe, func(m sandbox.Machine) {
 		switch {
 		case m != nil && (!probe || s.IdlePause == 0):
 			p.forward(w, r, m, t, s.Ingress)

@@ -6,15 +6,15 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"aenv/server/internal/records"
 )
 
 func TestOnce(t *testing.T) {
-	dir, calls := t.TempDir(), 0
-	open := func() *Log {
-		l, err := Open(dir)
-		require.NoError(t, err)
-		return l
-	}
+	db, err := records.Open(t.TempDir())
+	require.NoError(t, err)
+	defer db.Close()
+	calls, open := 0, func() *Log { return &Log{Table: db.Replies} }
 	count := func() (int, error) { calls++; return calls, t.Context().Err() }
 	expect := func(l *Log, key, request string, want int, wantErr error) {
 		t.Helper()
@@ -29,7 +29,7 @@ func TestOnce(t *testing.T) {
 	expect(open(), "a", "x", 1, nil)
 
 	failure := errors.New("no")
-	_, err := Once(l, "../b", []byte("x"), func() (int, error) {
+	_, err = Once(l, "../b", []byte("x"), func() (int, error) {
 		expect(l, "../b", "x", 0, ErrPending)
 		expect(l, "../b", "y", 0, ErrMismatch)
 		expect(open(), "../b", "x", 0, ErrLost) // as after a crash here
@@ -38,8 +38,8 @@ func TestOnce(t *testing.T) {
 	require.ErrorIs(t, err, failure)
 	expect(l, "../b", "y", 2, nil)
 
-	l.forgetBefore(time.Now().Add(-Lifetime))
+	require.NoError(t, l.Table.DeleteBefore(time.Now().Add(-Lifetime)))
 	expect(l, "a", "x", 1, nil)
-	l.forgetBefore(time.Now().Add(time.Second))
+	require.NoError(t, l.Table.DeleteBefore(time.Now().Add(time.Second)))
 	expect(l, "a", "x", 3, nil)
 }

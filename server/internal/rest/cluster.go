@@ -18,6 +18,7 @@ type ClusterService struct {
 	// Drain keeps new sandboxes away, and moves the present ones. Undrain lets new ones come again.
 	Drain   func(context.Context) api.Drain
 	Undrain func()
+	Peers   sandbox.Peers
 	// Signer finds the sandbox of a signed URL. It is set only on the cluster's port, which alone serves members.
 	Signer func(method string, query url.Values) (id string, ok bool)
 }
@@ -63,7 +64,7 @@ func (s *Service) adopt(r *http.Request) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	return noContent, s.Sandboxes.Adopt(r.Context(), pathID(r), epoch)
+	return noContent, s.Sandboxes.Adopt(r.Context(), s.Cluster.Peers, pathID(r), epoch)
 }
 
 func (s *Service) seed(r *http.Request) (reply, error) {

@@ -23,7 +23,7 @@ func (s *Service) access(r sandbox.Record) api.Sandbox {
 
 func (s *Service) info(r sandbox.Record) api.SandboxInfo {
 	info := api.SandboxInfo{
-		Sandbox: s.access(r), State: string(r.Shown()), Idle: r.Idle, Origin: r.Origin, NodeID: s.Sandboxes.NodeID(), Epoch: r.Epoch, Recovery: r.Recovery, StartedAt: r.StartedAt, EndAt: r.EndAt,
+		Sandbox: s.access(r), State: string(r.Shown()), Idle: r.Asleep(), Origin: r.Origin, NodeID: s.Sandboxes.NodeID, Epoch: r.Epoch, Recovery: r.Recovery, StartedAt: r.StartedAt, EndAt: r.EndAt,
 		DiskSizeMB: r.DiskBytes >> 20, Metadata: r.Metadata, Lifecycle: api.Lifecycle{OnTimeout: "kill", AutoResume: r.AutoResume},
 		AllowInternetAccess: r.Egress.Internet, Network: networkOf(r.Settings),
 	}
@@ -35,7 +35,7 @@ func (s *Service) info(r sandbox.Record) api.SandboxInfo {
 	}
 	if r.Durable() {
 		info.Durability = api.Durable
-	} else if r.State == sandbox.Paused {
+	} else if r.Phase == sandbox.Paused {
 		info.Durability = api.Local
 	}
 	if r.DiskOnly {

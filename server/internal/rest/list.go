@@ -1,7 +1,6 @@
 package rest
 
 import (
-	"cmp"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -12,31 +11,7 @@ import (
 
 	"aenv/server/api"
 	"aenv/server/internal/sandbox"
-	"aenv/server/internal/template"
 )
-
-// listing is the query of a list of sandboxes.
-type listing struct {
-	states       []string
-	metadata     map[string]string
-	template     string
-	startedAfter time.Time
-	direction    int     // 1 for oldest first, -1 for newest first
-	after        *cursor // the last of the previous page
-	limit        int
-}
-
-// cursor is a sandbox's place in a listing. It stays valid if the sandbox goes.
-type cursor struct {
-	started int64
-	id      string
-}
-
-func cursorOf(r sandbox.Record) cursor { return cursor{r.StartedAt.UnixNano(), r.ID} }
-
-func (a cursor) compare(b cursor) int {
-	return cmp.Or(cmp.Compare(a.started, b.started), cmp.Compare(a.id, b.id))
-}
 
 func (s *Service) list(r *http.Request) (reply, error) {
 	l, err := parseListing(r.URL.Query())
@@ -52,17 +27,15 @@ func (s *Service) listV1(r *http.Request) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	return s.page(listing{states: []string{string(sandbox.Running)}, metadata: metadata, direction: -1}), nil
+	return s.page(sandbox.Query{Shown: sandbox.Running, Metadata: metadata}), nil
 }
 
-func (s *Service) page(l listing) reply {
-	records := slices.DeleteFunc(s.Sandboxes.List(), func(r sandbox.Record) bool { return !l.matches(r) })
-	slices.SortFunc(records, func(a, b sandbox.Record) int { return l.direction * cursorOf(a).compare(cursorOf(b)) })
+func (s *Service) page(q sandbox.Query) reply {
+	records, more := s.Sandboxes.List(q)
 	out := reply{status: http.StatusOK}
-	if l.limit > 0 && len(records) > l.limit {
-		records = records[:l.limit]
-		last := cursorOf(records[l.limit-1])
-		out.nextToken = fmt.Sprintf("%d.%s", last.started, last.id)
+	if more {
+		last := records[len(records)-1].Cursor()
+		out.nextToken = fmt.Sprintf("%d.%s", last.Started, last.ID)
 	}
 	infos := make([]api.SandboxInfo, len(records))
 	for i, r := range records {
@@ -73,39 +46,26 @@ func (s *Service) page(l listing) reply {
 	return out
 }
 
-func (l listing) matches(r sandbox.Record) bool {
-	for key, want := range l.metadata {
-		if got, ok := r.Metadata[key]; !ok || got != want {
-			return false
-		}
-	}
-	name, _ := template.Split(r.Template)
-	return slices.Contains(l.states, string(r.Shown())) &&
-		(l.template == "" || l.template == name || template.SnapshotID(l.template) == template.SnapshotID(r.Template)) &&
-		!r.StartedAt.Before(l.startedAfter) &&
-		(l.after == nil || l.direction*cursorOf(r).compare(*l.after) > 0)
-}
-
-func parseListing(query url.Values) (l listing, err error) {
-	known := []string{string(sandbox.Running), string(sandbox.Paused)}
-	l = listing{states: known, template: query.Get("template"), direction: -1}
-	if states := strings.Join(query["state"], ","); states != "" {
-		l.states = strings.Split(states, ",")
-	}
-	for _, state := range l.states {
-		if !slices.Contains(known, state) {
+func parseListing(query url.Values) (l sandbox.Query, err error) {
+	l.Template = query.Get("template")
+	states := strings.FieldsFunc(strings.Join(query["state"], ","), func(c rune) bool { return c == ',' })
+	for _, state := range states {
+		if l.Shown = sandbox.Phase(state); l.Shown != sandbox.Running && l.Shown != sandbox.Paused {
 			return l, invalid("state must be running or paused, not %.40q", state)
 		}
 	}
+	if len(slices.Compact(states)) > 1 {
+		l.Shown = ""
+	}
 	switch order := query.Get("order"); order {
 	case "asc":
-		l.direction = 1
+		l.OldestFirst = true
 	case "desc", "":
 	default:
 		return l, invalid("order must be asc or desc, not %.40q", order)
 	}
 	if text := query.Get("startedAfter"); text != "" {
-		if l.startedAfter, err = time.Parse(time.RFC3339, text); err != nil {
+		if l.StartedAfter, err = time.Parse(time.RFC3339, text); err != nil {
 			return l, invalid("startedAfter must be a time such as 2026-01-02T15:04:05Z, not %.40q", text)
 		}
 	}
@@ -115,12 +75,12 @@ func parseListing(query url.Values) (l listing, err error) {
 		if !ok || err != nil {
 			return l, invalid("nextToken is not from this listing")
 		}
-		l.after = &cursor{started, id}
+		l.After = &sandbox.Cursor{Started: started, ID: id}
 	}
-	if l.limit, err = ParseLimit(query); err != nil {
+	if l.Limit, err = ParseLimit(query); err != nil {
 		return l, err
 	}
-	l.metadata, err = parseMetadata(query.Get("metadata"))
+	l.Metadata, err = parseMetadata(query.Get("metadata"))
 	return l, err
 }
 
@@ -145,6 +105,9 @@ func parseMetadata(text string) (map[string]string, error) {
 		return nil, invalid("metadata must be URL-encoded key=value pairs: %w", err)
 	}
 	for key, values := range pairs {
+		if len(slices.Compact(values)) > 1 {
+			return nil, invalid("metadata gives %.100q more than one value", key)
+		}
 		filter[unescapeIfAble(key)] = unescapeIfAble(values[0])
 	}
 	return filter, nil

@@ -29,14 +29,8 @@ func (s *Service) thisNode() (api.Node, error) {
 	node, err := s.Node()
 	counts, m := s.Sandboxes.Counts(), &node.Metrics
 	node.StartingCount, node.CreateSuccesses, node.CreateFails = counts.Starting, counts.Created, counts.Failed
-	for _, r := range s.Sandboxes.List() {
-		count, cpus, memory := &node.SandboxCount, &m.AllocatedCPU, &m.AllocatedMemoryBytes
-		if r.State != sandbox.Running {
-			count, cpus, memory = &node.PausedCount, &m.PausedAllocatedCPU, &m.PausedAllocatedMemoryBytes
-		}
-		*count++
-		*cpus += r.Model.CPUs
-		*memory += int64(r.Model.MemoryMiB) << 20
-	}
+	running, paused := s.Sandboxes.Usage(sandbox.Running), s.Sandboxes.Usage(sandbox.Paused)
+	node.SandboxCount, m.AllocatedCPU, m.AllocatedMemoryBytes = running.Count, running.CPUs, int64(running.MemoryMiB)<<20
+	node.PausedCount, m.PausedAllocatedCPU, m.PausedAllocatedMemoryBytes = paused.Count, paused.CPUs, int64(paused.MemoryMiB)<<20
 	return node, err
 }

@@ -85,10 +85,10 @@ func checkpointOf(sandboxID string, c sandbox.Checkpoint) api.Checkpoint {
 }
 
 func (s *Service) listCheckpoints(r *http.Request) (reply, error) {
-	record, err := s.Sandboxes.Get(pathID(r))
-	all := make([]api.Checkpoint, len(record.Checkpoints))
-	for i, c := range record.Checkpoints {
-		all[i] = checkpointOf(record.ID, c)
+	checkpoints, err := s.Sandboxes.Checkpoints(pathID(r))
+	all := make([]api.Checkpoint, len(checkpoints))
+	for i, c := range checkpoints {
+		all[i] = checkpointOf(pathID(r), c)
 	}
 	return reply{status: http.StatusOK, body: all}, err
 }

@@ -3,18 +3,11 @@ package sandbox
 import (
 	"context"
 	"crypto/rand"
-	"log/slog"
-	"maps"
 	"strings"
 	"time"
 
 	"aenv/blockdev/blockd"
-	"aenv/internal/cluster"
-	"aenv/internal/crash"
-	"aenv/repo"
-	"aenv/runtime/guest"
 	"aenv/server/api"
-	"aenv/server/internal/machine"
 	"aenv/server/internal/template"
 )
 
@@ -36,14 +29,6 @@ type Spec struct {
 // newID returns 100 random bits as lowercase letters and digits.
 func newID() string { return strings.ToLower(rand.Text()[:20]) }
 
-// newSandboxID ends in its node's slot, by which a gateway finds a sandbox that has no claim.
-func newSandboxID(node *cluster.Membership) string {
-	if node == nil {
-		return newID()
-	}
-	return newID() + node.Slot
-}
-
 // Create starts a sandbox. If ctx ends first, there is none.
 func (m *Manager) Create(ctx context.Context, spec Spec) (r Record, err error) {
 	defer func(began time.Time) { m.measure("create", r.ID, began, &err) }(time.Now())
@@ -60,11 +45,11 @@ func (m *Manager) prepare(ctx context.Context, spec Spec) (_ Seed, err error) {
 	switch {
 	case spec.Cold != nil:
 		spec.Cold.Size = spec.Size
-		t, err = m.opts.Templates.Cold(ctx, *spec.Cold)
+		t, err = m.Templates.Cold(ctx, *spec.Cold)
 	case spec.Stored:
-		t, err = m.opts.Templates.Get(ctx, spec.Template, spec.Size)
+		t, err = m.Templates.Get(ctx, spec.Template, spec.Size)
 	default:
-		t, err = m.opts.Templates.GetOrPull(ctx, spec.Template, spec.Size)
+		t, err = m.Templates.GetOrPull(ctx, spec.Template, spec.Size)
 	}
 	if err != nil {
 		m.failed.Add(1)
@@ -75,10 +60,10 @@ func (m *Manager) prepare(ctx context.Context, spec Spec) (_ Seed, err error) {
 	settings := spec.Settings
 	settings.Template, settings.Model, settings.DiskBytes, settings.Image = t.Name, t.Model, t.DiskBytes, t.Image
 	if spec.DefaultExpiry {
-		settings.AutoPause = m.opts.AutoPause
+		settings.AutoPause = m.AutoPause
 	}
 	if spec.DefaultIdle {
-		settings.IdlePause = m.opts.IdlePause
+		settings.IdlePause = m.IdlePause
 	}
 	origin := api.Origin{Template: t.Name, SandboxID: t.SandboxID, Snapshot: t.SandboxID != ""}
 	return Seed{settings, blockd.Source{Manifest: t.Manifest}, origin, spec.Secure, spec.Timeout}, nil
@@ -93,6 +78,8 @@ type Seed struct {
 	Timeout time.Duration `json:"timeout"`
 }
 
+func (s Seed) point() Point { return Point{s.Source.Capture, s.Source.Manifest, s.Source.DiskOnly} }
+
 // spawn starts a sandbox with an identity of its own.
 func (m *Manager) spawn(ctx context.Context, seed Seed) (Record, error) {
 	if err := m.enter(); err != nil {
@@ -101,10 +88,13 @@ func (m *Manager) spawn(ctx context.Context, seed Seed) (Record, error) {
 	defer m.work.Done()
 	m.starting.Add(1)
 	defer m.starting.Add(-1)
-	r := Record{ID: newSandboxID(m.opts.Cluster), Settings: seed.Settings, Lifetime: seed.Timeout, CreatedAt: time.Now().UTC(), Origin: seed.Origin, AccessToken: rand.Text()}
-	ready := m.takeReady(seed.Source, seed.network())
-	if ready != nil {
-		r.ID, r.AccessToken = ready.id, ready.token
+	r := Record{
+		ID: newID() + m.Slot, State: starting, Settings: seed.Settings, Lifetime: seed.Timeout, CreatedAt: time.Now().UTC(),
+		Origin: seed.Origin, AccessToken: rand.Text(),
+	}
+	var vm Machine
+	if ready := m.takeReady(seed.point(), seed.network()); ready != nil {
+		r.ID, r.AccessToken, vm = ready.id, ready.token, ready.machine
 	}
 	if !seed.Secure {
 		r.AccessToken = ""
@@ -114,13 +104,11 @@ func (m *Manager) spawn(ctx context.Context, seed Seed) (Record, error) {
 	}
 
 	s := m.newSandbox(r)
-	s.ready = ready
-	s.turn <- struct{}{}
-	defer func() { <-s.turn }()
+	defer s.endTurn()
 	abandon := context.AfterFunc(ctx, s.cancel)
-	r, err := m.start(s, r, seed.Source, seed.Timeout)
+	err := s.start(s.view(), seed.point(), seed.Timeout, vm)
 	if !abandon() && err == nil {
-		m.destroy(s)
+		s.retire(r.tombstone())
 		err = ctx.Err()
 	}
 	if err != nil {
@@ -130,104 +118,5 @@ func (m *Manager) spawn(ctx context.Context, seed Seed) (Record, error) {
 	}
 	m.created.Add(1)
 	m.templates.Add(template.SnapshotID(r.Template), true)
-	m.mu.Lock()
-	m.sandboxes[r.ID] = s
-	m.mu.Unlock()
-	return r, nil
-}
-
-// start begins a sandbox's next run. Its timeout counts from the moment it is ready,
-// unless its owner has seen it running all along.
-func (m *Manager) start(s *sandbox, r Record, source blockd.Source, timeout time.Duration) (_ Record, err error) {
-	saved := r.Saved
-	defer func() {
-		if v := *s.now.Load(); err != nil && v.Durable() && saved != nil && m.amend(s, v) != nil {
-			m.offerAgain(s)
-		}
-	}()
-	if r, err = m.reclaim(s, r); err != nil {
-		return Record{}, err
-	}
-	if source.DiskOnly {
-		r.Model = m.opts.Host.Model(r.Model.CPUs, r.Model.MemoryMiB)
-	}
-	first := r.Run == 0
-	vm, err := m.launch(s, &r, machine.Launch{
-		Source: source, Model: r.Model, Network: r.network(), Init: r.init(first, source.DiskOnly),
-		Urgent: !first, Sole: !first, Admitted: r.Parked, Tethered: r.Saved != nil,
-	})
-	if err != nil {
-		return Record{}, m.classify(s, err)
-	}
-	if source.DiskOnly {
-		if err := template.RunStart(s.ctx, vm, r.Image, r.AccessToken); err != nil {
-			m.noteAt(slog.LevelWarn, s, "cannot run the template's start command", "error", err)
-		}
-	}
-	crash.At("start.answered")
-	if r.Shown() != Running {
-		r.StartedAt = time.Now().UTC()
-		r.EndAt = r.StartedAt.Add(timeout)
-	}
-	r.State, r.ExpiresAt, r.Parked, r.Idle = Running, time.Time{}, false, false
-	r.Capture, r.Manifest, r.DiskOnly = "", repo.Digest{}, false
-	if err = vm.Err(); err == nil {
-		r, err = m.withdraw(s, r, vm)
-	}
-	if err == nil { // else a resume would give up its capture for a dead machine
-		err = m.update(s, view{r, vm})
-	}
-	if err != nil {
-		vm.Stop()
-		return Record{}, err
-	}
-	if m.watch(s, vm); saved != nil && r.Saved == nil {
-		m.unsaveLater(r.ID, saved.Manifest)
-	}
-	m.note(s, "started", "run", r.Run, "template", r.Template, "took", vm.Timing().String())
-	return r, nil
-}
-
-// launch numbers r's next run, and starts it.
-func (m *Manager) launch(s *sandbox, r *Record, l machine.Launch) (*machine.Machine, error) {
-	if s.previous != nil {
-		<-s.previous.Alive().Done()
-		s.previous = nil
-	}
-	s.runs++
-	r.Run = s.runs
-	if ready := s.ready; ready != nil {
-		s.ready = nil
-		if err := ready.machine.Wake(s.ctx, l.Network, l.Init); err == nil || s.ctx.Err() != nil {
-			return ready.machine, err
-		}
-		return m.launch(s, r, l)
-	}
-	l.Run = r.runName()
-	return m.opts.Host.Start(s.ctx, l)
-}
-
-// Timing gives the steps of a sandbox's latest start or capture, as a Server-Timing header.
-func (m *Manager) Timing(id string) string {
-	s, err := m.find(id)
-	if err != nil {
-		return ""
-	}
-	return s.timed.Load().String()
-}
-
-// init is what a guest must be told. One that is resumed remembers all but its token.
-func (r *Record) init(first, boot bool) guest.Init {
-	var in guest.Init
-	if boot {
-		in = template.InitOf(r.Image)
-	}
-	if in.AccessToken = r.AccessToken; first || boot {
-		env := map[string]string{}
-		maps.Copy(env, in.Env)
-		maps.Copy(env, r.Env)
-		env["E2B_SANDBOX"], env["E2B_SANDBOX_ID"], env["E2B_TEMPLATE_ID"] = "true", r.ID, r.Template
-		in.Env = env
-	}
-	return in
+	return s.view().Record, nil
 }

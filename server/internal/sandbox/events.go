@@ -7,8 +7,6 @@ import (
 	"slices"
 	"sync"
 	"time"
-
-	"aenv/server/api"
 )
 
 const (
@@ -16,8 +14,6 @@ const (
 	maxHistory = 1000
 	// keptHistories is how many ended sandboxes keep theirs.
 	keptHistories = 1000
-	// keptTemplates is how many a node says that it has cached.
-	keptTemplates = 32
 )
 
 // Event is something that happened to a sandbox.
@@ -41,12 +37,10 @@ func push[T any](items []T, item T) []T {
 }
 
 // note tells the sandbox's owner and the node's log. args are names and values in turn.
-func (m *Manager) note(s *sandbox, message string, args ...any) {
-	m.noteAt(slog.LevelInfo, s, message, args...)
-}
+func (s *sandbox) note(message string, args ...any) { s.noteAt(slog.LevelInfo, message, args...) }
 
-func (m *Manager) noteAt(level slog.Level, s *sandbox, message string, args ...any) {
-	m.opts.Log.Log(context.Background(), level, message, append([]any{"sandbox", s.now.Load().ID}, args...)...)
+func (s *sandbox) noteAt(level slog.Level, message string, args ...any) {
+	s.Log.Log(context.Background(), level, message, append([]any{"sandbox", s.id}, args...)...)
 	fields := map[string]string{}
 	for pair := range slices.Chunk(args, 2) {
 		fields[fmt.Sprint(pair[0])] = fmt.Sprint(pair[1])
@@ -56,51 +50,16 @@ func (m *Manager) noteAt(level slog.Level, s *sandbox, message string, args ...a
 	s.history.events = push(s.history.events, Event{time.Now().UTC(), level, message, fields})
 }
 
-func (m *Manager) historyOf(id string) (*history, error) {
-	s, err := m.find(id)
-	if err == nil {
-		return s.history, nil
-	}
-	if h, ok := m.ended.Get(id); ok {
-		return h, nil
-	}
-	return nil, err
-}
-
 // Events returns the latest events of a sandbox, which may have ended, oldest first.
 func (m *Manager) Events(id string) ([]Event, error) {
-	h, err := m.historyOf(id)
-	if err != nil {
-		return nil, err
+	s := m.index.get(id)
+	h, known := m.histories.Get(id)
+	if s != nil {
+		h = s.history
+	} else if !known {
+		return nil, m.errGone(id)
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return slices.Clone(h.events), nil
-}
-
-// Counts are of new sandboxes, forks included, since the node started.
-type Counts struct{ Starting, Created, Failed int64 }
-
-// Census counts the sandboxes by state.
-func (m *Manager) Census() api.SandboxCounts {
-	counts := api.SandboxCounts{Starting: int(m.starting.Load())}
-	for _, s := range m.all() {
-		switch v := s.now.Load(); {
-		case v.Idle:
-			counts.Idle++
-		case v.State == Running:
-			counts.Running++
-		case v.State == Paused:
-			counts.Paused++
-		}
-	}
-	return counts
-}
-
-// Templates lists those that sandboxes have lately started from, each with a tag.
-func (m *Manager) Templates() []string { return slices.Sorted(slices.Values(m.templates.Keys())) }
-
-// Counts returns the present counts.
-func (m *Manager) Counts() Counts {
-	return Counts{m.starting.Load(), m.created.Load(), m.failed.Load()}
 }

@@ -1,15 +1,15 @@
 package sandbox
 
 import (
-	"cmp"
 	"context"
-	"maps"
 	"sync"
 	"time"
 
 	"aenv/internal/crash"
 	"aenv/repo"
 	"aenv/server/api"
+	"aenv/server/internal/fault"
+	"aenv/server/internal/machine"
 	"aenv/server/internal/template"
 )
 
@@ -17,29 +17,6 @@ import (
 type Child struct {
 	Record Record
 	Err    error
-}
-
-// Variation is how one child differs from its seed. Its maps are laid over the seed's.
-type Variation struct {
-	Metadata map[string]string `json:"metadata,omitempty"`
-	Env      map[string]string `json:"env,omitempty"`
-	Internet *bool             `json:"internet,omitempty"`
-}
-
-func (v Variation) of(seed Seed) Seed {
-	seed.Metadata, seed.Env = overlay(seed.Metadata, v.Metadata), overlay(seed.Env, v.Env)
-	seed.Egress.Internet = cmp.Or(v.Internet, seed.Egress.Internet)
-	return seed
-}
-
-func overlay(below, above map[string]string) map[string]string {
-	if len(above) == 0 {
-		return below
-	}
-	both := map[string]string{}
-	maps.Copy(both, below)
-	maps.Copy(both, above)
-	return both
 }
 
 // ForkOptions say what children to start.
@@ -53,8 +30,8 @@ type ForkOptions struct {
 // Fork starts children from one moment of a sandbox, which goes on as it was.
 func (m *Manager) Fork(ctx context.Context, id string, options ForkOptions) (_ []Child, err error) {
 	defer m.measure("fork", id, time.Now(), &err)
-	seed, release, err := m.capture(ctx, id, options)
-	defer release()
+	seed, err := m.localSeed(ctx, id, options)
+	defer m.release(seed.Source.Capture)
 	if err != nil {
 		return nil, err
 	}
@@ -63,29 +40,25 @@ func (m *Manager) Fork(ctx context.Context, id string, options ForkOptions) (_ [
 	return m.spawnAll(ctx, options.Children, seed), nil
 }
 
-// capture returns a seed for this node, which serves until release is called.
-func (m *Manager) capture(ctx context.Context, id string, options ForkOptions) (seed Seed, release func(), err error) {
-	release = func() {}
-	err = m.with(ctx, id, func(s *sandbox, v view) (err error) {
-		m.note(s, "forking", "children", len(options.Children))
-		seed = Seed{
-			Settings: v.Settings, Source: v.source(), Secure: v.AccessToken != "", Timeout: options.Timeout,
-			Origin: api.Origin{Template: v.Template, SandboxID: id, CheckpointID: options.Checkpoint},
+// localSeed returns a seed for this node, whose capture the caller releases.
+func (m *Manager) localSeed(ctx context.Context, id string, options ForkOptions) (seed Seed, err error) {
+	with := m.with
+	if options.Checkpoint != 0 {
+		with = m.withCheckpoints
+	}
+	err = with(ctx, id, func(s *sandbox, v view) (err error) {
+		s.note("forking", "children", len(options.Children))
+		c := Checkpoint{Model: v.Model}
+		if options.Checkpoint == 0 {
+			c.Point, err = s.take(v, &machine.Capture{Shared: true})
+		} else if c, err = v.checkpoint(options.Checkpoint); err == nil {
+			s.hold(c.Point)
 		}
-		if v.State == Running {
-			seed.Egress.Resolved, seed.Harm = v.machine.Egress().Resolved, cmp.Or(v.machine.DiskFailure(), v.Harm)
-		}
-		if options.Checkpoint != 0 {
-			var c Checkpoint
-			c, err = v.checkpoint(options.Checkpoint)
-			seed.Source, seed.Model = c.source(), c.Model
-		} else if v.State == Running {
-			seed.Source.Capture, err = v.machine.Checkpoint(false)
-		}
-		release = m.hold(seed.Source)
+		seed = Seed{v.learnt(), c.source(), api.Origin{Template: v.Template, SandboxID: id, CheckpointID: c.ID}, v.AccessToken != "", options.Timeout}
+		seed.Model = c.Model
 		return err
 	})
-	return seed, release, err
+	return seed, err
 }
 
 // seedLife is how long a seed's manifest is kept from the collector.
@@ -93,14 +66,14 @@ const seedLife = time.Hour
 
 // Seed captures a sandbox for Spawn on any node, and returns once that is durable.
 func (m *Manager) Seed(ctx context.Context, id string, options ForkOptions) (Seed, error) {
-	seed, release, err := m.capture(ctx, id, options)
-	defer release()
-	if err == nil && seed.Source.Capture != "" {
-		seed.Source.Manifest, err = m.opts.Host.Commit(ctx, seed.Source.Capture)
+	seed, err := m.localSeed(ctx, id, options)
+	defer m.release(seed.Source.Capture)
+	if err != nil {
+		return seed, err
 	}
-	if seed.Source.Capture = ""; err == nil {
-		name := template.CheckpointDir + "seeds/" + seed.Source.Manifest.Hex()
-		_, err = m.opts.Repo.SetName(ctx, repo.Ref{Name: name, Manifest: seed.Source.Manifest, Expires: time.Now().Add(seedLife)})
+	p, err := m.commit(ctx, seed.point())
+	if seed.Source = p.source(); err == nil {
+		_, err = m.Names.SetName(ctx, repo.Ref{Name: template.CheckpointDir + "seeds/" + p.Manifest.Hex(), Manifest: p.Manifest, Expires: after(seedLife)})
 	}
 	return seed, err
 }
@@ -109,7 +82,7 @@ func (m *Manager) Seed(ctx context.Context, id string, options ForkOptions) (See
 func (m *Manager) Spawn(ctx context.Context, seed Seed, each []Variation) (_ []Child, err error) {
 	defer m.measure("fork", seed.Origin.SandboxID, time.Now(), &err)
 	if !seed.Source.DiskOnly {
-		if err := m.opts.Host.CanRestore(seed.Model); err != nil {
+		if err := m.Host.CanRestore(seed.Model); err != nil {
 			return nil, err
 		}
 	}
@@ -130,7 +103,13 @@ func (m *Manager) spawnAll(ctx context.Context, each []Variation, seed Seed) []C
 	children := make([]Child, len(each))
 	var starts sync.WaitGroup
 	for i := range children {
-		starts.Go(func() { children[i].Record, children[i].Err = m.spawn(ctx, each[i].of(seed)) })
+		seed := seed
+		seed.Settings = seed.with(each[i])
+		if err := seed.Egress.Effective().Check(); err != nil {
+			children[i].Err = fault.New(fault.ErrInvalid, "network: %w", err)
+			continue
+		}
+		starts.Go(func() { children[i].Record, children[i].Err = m.spawn(ctx, seed) })
 	}
 	starts.Wait()
 	for _, child := range children {

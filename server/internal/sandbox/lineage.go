@@ -10,23 +10,16 @@ import (
 // Lineage returns the tree of the sandboxes, their checkpoints and their ancestors, depth
 // first. With an ID it keeps only the family of that sandbox, which may have ended.
 func (m *Manager) Lineage(id string) ([]api.LineageNode, error) {
-	t := tree{endings: m.endings, live: map[string]Record{}, nodes: map[string]api.LineageNode{}}
-	for _, r := range m.List() {
-		t.live[r.ID] = r
-	}
-	for id := range t.live {
-		t.addSandbox(id)
-	}
-	if id != "" {
-		t.addSandbox(id)
+	t := tree{m.node, map[string]api.LineageNode{}}
+	for _, member := range append(m.index.family(id), id) {
+		t.addSandbox(member)
 	}
 	return lineage.Arrange(t.nodes, id)
 }
 
 type tree struct {
-	endings *endingDir
-	live    map[string]Record
-	nodes   map[string]api.LineageNode
+	*node
+	nodes map[string]api.LineageNode
 }
 
 func checkpointNode(sandboxID string, checkpoint int) string {
@@ -42,25 +35,25 @@ func (t *tree) addSandbox(id string) bool {
 		return n.State != api.Unknown
 	}
 	n := api.LineageNode{ID: id, Kind: api.SandboxNode, Name: id}
-	var origin api.Origin
-	if r, ok := t.live[id]; ok {
-		origin, n.State, n.Time = r.Origin, string(r.Shown()), r.CreatedAt
-		if r.Idle {
-			n.State = api.Idle
-		}
-		for _, c := range r.Checkpoints {
-			node := checkpointNode(id, c.ID)
-			t.nodes[node] = api.LineageNode{
-				ID: node, Parent: checkpointNode(id, c.Parent), Kind: api.CheckpointNode, Name: c.Name, Time: c.Time, Head: c.ID == r.Head,
-			}
-		}
-	} else if e, ok := t.endings.get(id); ok {
-		origin, n.State, n.Time = e.Origin, e.Reason, e.CreatedAt
-	} else {
+	var r Record
+	if s := t.index.get(id); s != nil && s.view().Phase != Removed {
+		r = s.view().Record
+	}
+	if e, ended := t.lookUpEnding(id); ended {
+		r.Origin, n.State, n.Time = e.Origin, e.Reason, e.CreatedAt
+	} else if r.ID == "" {
 		return false
+	} else if n.State, n.Time = string(r.Shown()), r.CreatedAt; r.Asleep() {
+		n.State = api.Idle
+	}
+	for _, c := range r.Checkpoints {
+		node := checkpointNode(id, c.ID)
+		t.nodes[node] = api.LineageNode{
+			ID: node, Parent: checkpointNode(id, c.Parent), Kind: api.CheckpointNode, Name: c.Name, Time: c.Time, Head: c.ID == r.Head,
+		}
 	}
 	t.nodes[id] = n // before its ancestors, so that even a damaged record makes no loop
-	n.Parent = t.addOrigin(origin)
+	n.Parent = t.addOrigin(r.Origin)
 	t.nodes[id] = n
 	return true
 }

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"aenv/runtime/guest"
-	"aenv/server/internal/machine"
 )
 
 const (
@@ -25,22 +24,8 @@ type Sample struct {
 	CPUUsed float64
 }
 
-// sampleWhileAlive fills a sandbox's history until the run ends.
-func (m *Manager) sampleWhileAlive(s *sandbox, vm *machine.Machine) {
-	for m.opts.MetricsInterval > 0 {
-		select {
-		case <-time.After(m.opts.MetricsInterval):
-			s.history.sample(s.ctx, vm)
-		case <-vm.Alive().Done():
-			return
-		case <-s.ctx.Done():
-			return
-		}
-	}
-}
-
 // sample adds a sample, unless the last is fresh or the guest does not answer.
-func (h *history) sample(ctx context.Context, vm *machine.Machine) {
+func (h *history) sample(ctx context.Context, vm Machine) {
 	if time.Since(h.latest().Time) < freshSample {
 		return
 	}
@@ -82,7 +67,7 @@ func (m *Manager) Samples(ctx context.Context, id string) ([]Sample, error) {
 		return nil, err
 	}
 	h := s.history
-	if vm := s.now.Load().machine; vm != nil {
+	if vm := s.view().machine; vm != nil {
 		h.sample(ctx, vm)
 	}
 	h.mu.Lock()

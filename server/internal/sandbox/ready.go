@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"aenv/blockdev/blockd"
-	"aenv/internal/cluster"
 	"aenv/repo"
 	"aenv/server/internal/fault"
 	"aenv/server/internal/machine"
@@ -19,7 +18,7 @@ import (
 type Ready struct {
 	id, token string
 	manifest  repo.Digest
-	machine   *machine.Machine
+	machine   Machine
 	made      time.Time
 }
 
@@ -28,27 +27,27 @@ const maxAge = 10 * time.Minute
 
 // NewReadyPool returns a pool for Options.Ready. It follows the template's name
 // when that moves, and stays empty while there is no such template.
-func NewReadyPool(host *machine.Host, templates *template.Catalog, node *cluster.Membership, name string, size int) *pool.Pool[*Ready] {
+func NewReadyPool(o Options, name string, size int) *pool.Pool[*Ready] {
 	return pool.New(pool.Recipe[*Ready]{
 		Size: size,
 		Make: func(ctx context.Context) (*Ready, error) {
-			t, err := templates.Get(ctx, name, template.Size{})
+			t, err := o.Templates.Get(ctx, name, template.Size{})
 			if err != nil {
 				return nil, err
 			}
-			r := Record{ID: newSandboxID(node), Run: 1, AccessToken: rand.Text(), Settings: Settings{Template: t.Name}}
+			r := Record{ID: newID() + o.Slot, Run: 1, AccessToken: rand.Text(), Settings: Settings{Template: t.Name}}
 			launch := machine.Launch{Run: r.runName(), Source: blockd.Source{Manifest: t.Manifest}, Model: t.Model, Init: r.init(true, false)}
-			vm, err := host.StartReady(ctx, launch, !t.Plain)
+			vm, err := o.Host.StartReady(ctx, launch, !t.Plain)
 			return &Ready{r.ID, r.AccessToken, t.Manifest, vm, time.Now()}, err
 		},
 		Good: func(ctx context.Context, r *Ready) bool {
-			t, err := templates.Get(ctx, name, template.Size{})
+			t, err := o.Templates.Get(ctx, name, template.Size{})
 			return r.alive() && time.Since(r.made) < maxAge && !errors.Is(err, fault.ErrNotFound) && (err != nil || t.Manifest == r.manifest)
 		},
 		Discard: func(r *Ready) { r.machine.Stop() },
 		Failed: func(err error) {
 			if name != template.Base || !errors.Is(err, fault.ErrNotFound) {
-				host.Log.Warn("cannot keep a template's sandboxes ready", "template", name, "error", err)
+				o.Log.Warn("cannot keep a template's sandboxes ready", "template", name, "error", err)
 			}
 		},
 	})
@@ -56,14 +55,14 @@ func NewReadyPool(host *machine.Host, templates *template.Catalog, node *cluster
 
 func (r *Ready) alive() bool { return r.machine.Alive().Err() == nil }
 
-// takeReady returns a machine that has been restored from the source, or nil. It
+// takeReady returns a machine that has been restored from the point, or nil. It
 // has run with nothing denied, so it serves no sandbox that asks for less.
-func (m *Manager) takeReady(source blockd.Source, network machine.Network) *Ready {
+func (m *Manager) takeReady(from Point, network machine.Network) *Ready {
 	if len(network.Egress.Deny) > 0 {
 		return nil
 	}
-	for _, p := range m.opts.Ready {
-		if r, ok := p.Take(func(r *Ready) bool { return source == blockd.Source{Manifest: r.manifest} && r.alive() }); ok {
+	for _, p := range m.Ready {
+		if r, ok := p.Take(func(r *Ready) bool { return from == Point{Manifest: r.manifest} && r.alive() }); ok {
 			return r
 		}
 	}

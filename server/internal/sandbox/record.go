@@ -4,61 +4,19 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
-	"log/slog"
-	"os"
-	"path/filepath"
-	"strings"
-	"syscall"
+	"slices"
 	"time"
 
 	"aenv/blockdev/blockd"
 	"aenv/repo"
 	"aenv/server/api"
+	"aenv/server/internal/fault"
+	"aenv/server/internal/template"
 )
 
-const recordVersion = 1
-
-// State is where a sandbox is in its life. During a transition it keeps the old one.
-type State string
-
-// The states.
-const (
-	Running State = "running"
-	Paused  State = "paused"
-	deleted State = "deleted" // only its names in the repository are left to remove
-)
-
-// Settings are what a sandbox was asked to be. Its forks inherit them.
-type Settings struct {
-	Template  string            `json:"template"`
-	Metadata  map[string]string `json:"metadata,omitempty"`
-	Model     repo.Machine      `json:"model"`
-	DiskBytes int64             `json:"diskBytes"`
-	// Image and Env are kept for a boot from the disk.
-	Image *repo.Image       `json:"image,omitempty"`
-	Env   map[string]string `json:"env,omitempty"`
-	// AutoPause says whether expiry pauses the sandbox, or deletes it.
-	AutoPause         bool `json:"autoPause"`
-	AutoPauseDiskOnly bool `json:"autoPauseDiskOnly,omitempty"`
-	// IdlePause, unless zero, is how long it may have nothing to do before it is paused.
-	IdlePause time.Duration `json:"idlePause,omitempty"`
-	// AutoResume lets traffic resume it.
-	AutoResume bool `json:"autoResume,omitempty"`
-	// Retention, if not zero, is how long it is kept after any pause.
-	Retention time.Duration `json:"retention,omitempty"`
-	// KeepForever sets the node's own retention aside.
-	KeepForever bool    `json:"keepForever,omitempty"`
-	Egress      Egress  `json:"egress,omitzero"`
-	Ingress     Ingress `json:"ingress,omitzero"`
-	// Harm is the latest request that its disks failed in an earlier run, or an ancestor's did.
-	Harm string `json:"harm,omitempty"`
-}
-
-// Record is all that the node knows of a sandbox. Its maps and slices never change.
+// Record is all that the node keeps of a sandbox. Its maps and slices never change.
 type Record struct {
-	Version int    `json:"version"`
-	ID      string `json:"id"`
+	ID string `json:"id"`
 	Settings
 	AccessToken string `json:"accessToken,omitempty"`
 	// TrafficToken is set if the sandbox is private.
@@ -68,58 +26,68 @@ type Record struct {
 	CreatedAt time.Time     `json:"createdAt"`
 	Origin    api.Origin    `json:"origin"`
 
-	State State `json:"state"`
+	State
 	// Run counts starts, and tags the resources of each.
 	Run       int       `json:"run"`
 	StartedAt time.Time `json:"startedAt"`
 	EndAt     time.Time `json:"endAt"`
-	// ExpiresAt is when a paused sandbox is deleted; zero is never.
+	// StoppedAt is since when an interrupted sandbox is owed time.
+	StoppedAt time.Time `json:"stoppedAt,omitzero"`
+	// ExpiresAt is when a paused or failed sandbox is removed; zero is never.
 	ExpiresAt time.Time `json:"expiresAt,omitzero"`
-	// A paused sandbox is local while it has a Capture, and durable once it has
-	// a Manifest instead.
-	Capture  string      `json:"capture,omitempty"`
-	Manifest repo.Digest `json:"manifest,omitzero"`
-	// DiskOnly says that a paused sandbox has no memory.
-	DiskOnly bool `json:"diskOnly,omitempty"`
-	// Named says that the repository may hold names for it.
-	Named bool `json:"named,omitempty"`
-	// Parked says that it was paused only because the node stopped.
-	Parked bool `json:"parked,omitempty"`
-	// Idle says that it was paused only by its idle policy. To its owner it is running.
-	Idle bool `json:"idle,omitempty"`
-
-	Ownership
-	Recovery *api.Recovery `json:"recovery,omitempty"`
+	// Point is what a paused sandbox goes on from.
+	Point
 
 	Checkpoints []Checkpoint `json:"checkpoints,omitempty"` // oldest first
 	// Head is the checkpoint that it has last taken or gone back to, and LastCheckpoint the highest ever.
 	Head           int `json:"head,omitempty"`
 	LastCheckpoint int `json:"lastCheckpoint,omitempty"`
+
+	// Named says that the repository may hold names for it, and Unwanted are those that are to go.
+	Named    bool     `json:"named,omitempty"`
+	Unwanted []string `json:"unwanted,omitempty"`
+
+	Ownership
+	Recovery *api.Recovery `json:"recovery,omitempty"`
 }
 
-// Shown is the state that the sandbox has for its owner.
-func (r *Record) Shown() State {
-	if r.Idle {
-		return Running
-	}
-	return r.State
+// Point is a sandbox's memory and disks at one moment. It is local while it has a
+// Capture in staging, and durable once it has a Manifest instead.
+type Point struct {
+	Capture  string      `json:"capture,omitempty"`
+	Manifest repo.Digest `json:"manifest,omitzero"`
+	DiskOnly bool        `json:"diskOnly,omitempty"`
+}
+
+func (p Point) source() blockd.Source {
+	return blockd.Source{Capture: p.Capture, Manifest: p.Manifest, DiskOnly: p.DiskOnly}
+}
+
+// Checkpoint is a point that a sandbox can go back to.
+type Checkpoint struct {
+	ID   int       `json:"id"`
+	Name string    `json:"name,omitempty"`
+	Time time.Time `json:"time"`
+	// Parent is the checkpoint that the sandbox had last taken or gone back to, if any.
+	Parent int          `json:"parent,omitempty"`
+	Model  repo.Machine `json:"model"`
+	Point
+	Flushed bool `json:"flushed,omitempty"`
+}
+
+// CheckpointName is a durable checkpoint's name in the repository.
+func CheckpointName(sandboxID string, id int) string {
+	return fmt.Sprint(template.CheckpointDir, sandboxID, "/", id)
 }
 
 // Durable reports whether the sandbox is paused and whole in the repository.
-func (r *Record) Durable() bool { return r.State == Paused && r.Capture == "" }
+func (r *Record) Durable() bool { return r.Phase == Paused && r.Capture == "" }
 
 func (r *Record) runName() string {
 	if r.Epoch > 0 { // its numbers may have gone back with it
 		return fmt.Sprintf("%s.%d-%d", r.ID, r.Epoch, r.Run)
 	}
 	return fmt.Sprintf("%s.%d", r.ID, r.Run)
-}
-
-// tombstone is what is kept of a record until its claim and its names are gone.
-func (r *Record) tombstone() Record { return Record{ID: r.ID, State: deleted, Ownership: r.Ownership} }
-
-func (r *Record) source() blockd.Source {
-	return blockd.Source{Capture: r.Capture, Manifest: r.Manifest, DiskOnly: r.DiskOnly}
 }
 
 // deadline is when the sandbox next changes by itself; zero is never.
@@ -130,95 +98,90 @@ func (r *Record) deadline() time.Time {
 	return r.ExpiresAt
 }
 
-// recordDir holds one JSON file for each sandbox.
-type recordDir string
-
-func (d recordDir) path(id string) string { return filepath.Join(string(d), id+".json") }
-
-// save replaces a record atomically. That outlives the process; sync makes it
-// outlive the machine. A durable sandbox's is never torn, even before that.
-func (d recordDir) save(r Record) error {
-	r.Version = recordVersion
-	data, err := json.Marshal(r)
-	if err != nil {
-		return err
+// repay moves the sandbox's end by the time that it is owed.
+func (r *Record) repay() {
+	if now := time.Now().UTC(); !r.StoppedAt.IsZero() {
+		r.EndAt, r.StoppedAt = r.EndAt.Add(max(0, now.Sub(r.StoppedAt))), now
 	}
-	return replaceFile(d.path(r.ID), data, r.Durable())
 }
 
-// replaceFile changes a file in one step or not at all, and leaves no other.
-func replaceFile(path string, data []byte, sync bool) error {
-	draft := path + ".new"
-	err := os.WriteFile(draft, data, 0o600)
-	if err == nil && sync {
-		err = syncPath(draft)
+// after returns the end of a retention that begins now, which for zero is never.
+func after(retention time.Duration) time.Time {
+	if retention == 0 {
+		return time.Time{}
 	}
-	if err == nil {
-		err = os.Rename(draft, path)
-	}
-	if err != nil {
-		_ = syscall.Unlink(draft) // there may be none
-	}
-	return err
+	return time.Now().Add(retention).UTC()
 }
 
-func (d recordDir) sync(id string) error {
-	if err := syncPath(d.path(id)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+// captures lists those that the record needs.
+func (r *Record) captures() []string {
+	all := []string{r.Capture}
+	for _, c := range r.Checkpoints {
+		all = append(all, c.Capture)
 	}
-	return syncPath(string(d))
+	return slices.DeleteFunc(all, func(capture string) bool { return capture == "" })
 }
 
-func syncPath(path string) error {
-	f, err := os.Open(path)
-	if err != nil {
-		return err
+func (r *Record) checkpoint(id int) (Checkpoint, error) {
+	if at := slices.IndexFunc(r.Checkpoints, func(c Checkpoint) bool { return c.ID == id }); at >= 0 {
+		return r.Checkpoints[at], nil
 	}
-	return errors.Join(f.Sync(), f.Close())
+	return Checkpoint{}, fault.New(fault.ErrNotFound, "sandbox %s has no checkpoint %d", r.ID, id)
 }
 
-func (d recordDir) remove(id string) error {
-	if err := os.Remove(d.path(id)); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
-}
-
-// load reads all records. A damaged one is set aside, and a newer one is an error.
-func (d recordDir) load(log *slog.Logger) ([]Record, error) {
-	if err := os.MkdirAll(string(d), 0o700); err != nil {
-		return nil, err
-	}
-	entries, err := os.ReadDir(string(d))
-	if err != nil {
-		return nil, err
-	}
-	var records []Record
-	for _, entry := range entries {
-		path := filepath.Join(string(d), entry.Name())
-		if strings.HasSuffix(path, ".json.new") {
-			_ = os.Remove(path) // half written, and overwritten if it stays
-		}
-		if !strings.HasSuffix(path, ".json") {
-			continue
-		}
-		data, err := os.ReadFile(path)
-		if err != nil {
-			return nil, err
-		}
-		var r Record
-		err = json.Unmarshal(data, &r)
-		switch {
-		case r.Version > recordVersion:
-			return nil, fmt.Errorf("%s was written by a newer release", path)
-		case err != nil || d.path(r.ID) != path:
-			log.Error("a sandbox's record is damaged, and is set aside", "file", path+".damaged", "error", err)
-			if err := os.Rename(path, path+".damaged"); err != nil {
-				return nil, err
-			}
-		default:
-			records = append(records, r)
+// dropCheckpoints gives the place of each in the tree to its parent.
+func (r *Record) dropCheckpoints(unwanted func(Checkpoint) bool) {
+	kept, heirs := []Checkpoint(nil), map[int]int{0: 0}
+	for _, c := range r.Checkpoints { // parents come first
+		if c.Parent, heirs[c.ID] = heirs[c.Parent], c.ID; unwanted(c) {
+			heirs[c.ID] = c.Parent
+			r.unwant(CheckpointName(r.ID, c.ID))
+		} else {
+			kept = append(kept, c)
 		}
 	}
-	return records, nil
+	r.Checkpoints, r.Head = kept, heirs[r.Head]
+}
+
+// unwant has a name removed from the repository.
+func (r *Record) unwant(name string) { r.Unwanted = append(slices.Clip(r.Unwanted), name) }
+
+const recordVersion = 1
+
+// storedRecord is a record in the node's database and in etcd. Releases that know no causes read the two flags.
+type storedRecord struct {
+	Version int `json:"version"`
+	Record
+	Parked bool `json:"parked,omitempty"`
+	Idle   bool `json:"idle,omitempty"`
+}
+
+var errNewer = errors.New("a newer release has written it")
+
+// Encode returns the record as it is stored.
+func (r Record) Encode() ([]byte, error) {
+	return json.Marshal(storedRecord{recordVersion, r, r.Interrupted(), r.State == whenIdle || r.State == draining})
+}
+
+// Decode undoes Encode.
+func Decode(data []byte) (Record, error) {
+	var s storedRecord
+	err := json.Unmarshal(data, &s)
+	switch {
+	case s.Version > recordVersion:
+		return Record{}, errNewer
+	case s.Phase != Paused || s.Cause != "":
+	case s.Parked && s.Idle:
+		s.Cause = Drain
+	case s.Parked:
+		s.Cause, s.ExpiresAt = Restart, time.Time{}
+	case s.Idle:
+		s.Cause = Idle
+	default:
+		s.Cause = Request
+	}
+	if err == nil && (s.Version != recordVersion || successors[s.State] == nil) {
+		err = fmt.Errorf("it has version %d and state %q", s.Version, s.State)
+	}
+	return s.Record, err
 }

@@ -87,7 +87,7 @@ func (c *Catalog) boot(ctx context.Context, disk Template, log Log) (repo.Digest
 
 // keep stops a machine and commits it.
 func (c *Catalog) keep(ctx context.Context, m *machine.Machine, flushed bool) (repo.Digest, error) {
-	capture, err := m.Checkpoint(flushed)
+	capture, err := m.Capture(machine.Capture{Flushed: flushed, Shared: true})
 	if err != nil {
 		return repo.Digest{}, err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 	"time"
 
@@ -36,7 +37,7 @@ func InitOf(image *repo.Image) guest.Init {
 
 // RunStart leaves an image's start command running, if it has one, in a machine
 // that has booted from disk. It does not wait for the ready command.
-func RunStart(ctx context.Context, m *machine.Machine, image *repo.Image, token string) error {
+func RunStart(ctx context.Context, m http.RoundTripper, image *repo.Image, token string) error {
 	if image == nil || image.Start == nil || image.Start.Command == "" {
 		return nil
 	}
