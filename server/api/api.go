@@ -17,6 +17,8 @@ const (
 	// HeaderTrafficToken opens the ports of a private sandbox.
 	HeaderTrafficToken = "E2b-Traffic-Access-Token"
 	HeaderIdempotency  = "Idempotency-Key"
+	// HeaderUnknownFields names the fields of a request that the API has never heard of, and has ignored.
+	HeaderUnknownFields = "Aenv-Unknown-Fields"
 	// AgentENV's names for HeaderSandboxID and HeaderSandboxPort.
 	HeaderAgentENVID   = "X-Agentenv-Sandbox-Id"
 	HeaderAgentENVPort = "X-Agentenv-Target-Port"
@@ -49,7 +51,7 @@ type NewSandbox struct {
 	AutoPause           *bool             `json:"autoPause,omitempty"`
 	PausedRetention     *int64            `json:"pausedRetentionSeconds,omitempty"`
 	AllowInternetAccess *bool             `json:"allow_internet_access,omitempty"`
-	// Secure is read on the old route only. On /v2 every sandbox has a token.
+	// Secure may be false on the old route and for a cold start only. On /v2 every sandbox has a token.
 	Secure *bool `json:"secure,omitempty"`
 	// AutoPauseMemory, if false, makes expiry keep only the disk.
 	AutoPauseMemory *bool       `json:"autoPauseMemory,omitempty"`
@@ -69,7 +71,7 @@ type AutoResume struct {
 }
 
 // NewColdSandbox asks for a sandbox that boots from an image in a registry.
-// TemplateID is not read.
+// TemplateID must be empty.
 type NewColdSandbox struct {
 	NewSandbox
 	Image          string  `json:"image"`
@@ -188,6 +190,22 @@ type Fork struct {
 	Timeout *int64 `json:"timeout,omitempty"`
 	// CheckpointID, if set, is what they start from in place of the present state.
 	CheckpointID *int64 `json:"checkpointID,omitempty"`
+}
+
+// Variation is how children differ from their source. Its maps are laid over the source's.
+type Variation struct {
+	Metadata map[string]string `json:"metadata,omitempty"`
+	// EnvVars reach the commands that start after the fork.
+	EnvVars             map[string]string `json:"envVars,omitempty"`
+	AllowInternetAccess *bool             `json:"allow_internet_access,omitempty"`
+}
+
+// VariedFork is a Fork whose children all differ from their source by Variation.
+type VariedFork struct {
+	Fork
+	Variation
+	// Children, unless empty, has one entry for each child, which is laid over Variation. Count may then be absent.
+	Children []Variation `json:"children,omitempty"`
 }
 
 // ForkResult is one child, or why it did not start.

@@ -2,10 +2,12 @@ package api
 
 import "time"
 
-// SnapshotFork asks for Count sandboxes from one snapshot. TemplateID is not read.
+// SnapshotFork asks for Count sandboxes from one snapshot. TemplateID must be empty, or that snapshot.
 type SnapshotFork struct {
 	NewSandbox
 	Count *int64 `json:"count,omitempty"`
+	// Children, unless empty, has one entry for each, which is laid over NewSandbox. Count may then be absent.
+	Children []Variation `json:"children,omitempty"`
 }
 
 // NewCheckpoint asks for a checkpoint.

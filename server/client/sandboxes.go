@@ -11,8 +11,9 @@ import (
 
 func sandboxPath(id string) string { return "/sandboxes/" + url.PathEscape(id) }
 
-// Create starts a sandbox.
+// Create starts a sandbox, which has a token whatever in.Secure says.
 func (c *Client) Create(ctx context.Context, in api.NewSandbox) (api.Sandbox, error) {
+	in.Secure = nil
 	return call[api.Sandbox](ctx, c, http.MethodPost, "/v2/sandboxes", in)
 }
 
@@ -46,6 +47,11 @@ func (c *Client) Fork(ctx context.Context, id string, in api.Fork) ([]api.ForkRe
 	return call[[]api.ForkResult](ctx, c, http.MethodPost, sandboxPath(id)+"/fork", in)
 }
 
+// ForkWith is Fork with values of the children's own.
+func (c *Client) ForkWith(ctx context.Context, id string, in api.VariedFork) ([]api.ForkResult, error) {
+	return call[[]api.ForkResult](ctx, c, http.MethodPost, sandboxPath(id)+"/fork", in)
+}
+
 // Snapshot stores a sandbox as a template.
 func (c *Client) Snapshot(ctx context.Context, id string, in api.NewSnapshot) (api.Snapshot, error) {
 	return call[api.Snapshot](ctx, c, http.MethodPost, sandboxPath(id)+"/snapshots", in)
@@ -56,8 +62,9 @@ func (c *Client) Delete(ctx context.Context, id string) error {
 	return c.do(ctx, http.MethodDelete, sandboxPath(id), nil)
 }
 
-// CreateCold starts a sandbox from an image in a registry.
+// CreateCold starts a sandbox from an image in a registry. It does not read in.TemplateID.
 func (c *Client) CreateCold(ctx context.Context, in api.NewColdSandbox) (api.Sandbox, error) {
+	in.TemplateID = ""
 	return call[api.Sandbox](ctx, c, http.MethodPost, "/sandboxes-cold", in)
 }
 

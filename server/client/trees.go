@@ -8,8 +8,9 @@ import (
 	"aenv/server/api"
 )
 
-// ForkSnapshot starts several sandboxes from a snapshot or a template.
+// ForkSnapshot starts several sandboxes from a snapshot or a template. It reads neither in.TemplateID nor in.Secure.
 func (c *Client) ForkSnapshot(ctx context.Context, snapshotID string, in api.SnapshotFork) ([]api.ForkResult, error) {
+	in.TemplateID, in.Secure = "", nil
 	return call[[]api.ForkResult](ctx, c, http.MethodPost, snapshotPath(snapshotID)+"/fork", in)
 }
 
