@@ -4,8 +4,14 @@ info:
   version: "1"
   description: |
     The control plane of an aenv node. It follows E2B's protocol, with AgentENV's additions. Durations are in seconds unless
-    their names say otherwise. A body has at most 1 MiB, and its unknown fields are ignored. A field that asks for something
-    that the node does not do gets 501.
+    their names say otherwise. A body has at most 1 MiB.
+
+    A field of a body or a query takes effect or is refused. Case, "_" and "-" do not matter in its name, so deny_out is denyOut;
+    the keys of metadata and envVars are kept as they are. A field that is given twice with different values gets 400, but of two
+    values of allow_internet_access false holds. A field that belongs to another route or object gets 400, and one that asks for
+    something that the node does not do gets 501, unless it is null or empty. A field that the API has never heard of is ignored,
+    and is named in the reply's header Aenv-Unknown-Fields: up to 16 names such as network.foo, steps[].foo or ?foo,
+    URL-encoded and joined by commas, then "..." if there are more.
 
     A request goes to a sandbox instead if its host is PORT-ID.DOMAIN, or if it has the header E2b-Sandbox-Id or
     X-Agentenv-Sandbox-Id.
@@ -184,6 +190,7 @@ paths:
     post:
       operationId: resume
       summary: Resume a sandbox, with 409 if it runs
+      description: It also takes autoPause, if that is what the sandbox has.
       deprecated: true
       parameters:
         - $ref: "#/components/parameters/idempotencyKey"
@@ -347,6 +354,9 @@ paths:
       parameters:
         - {name: start, in: query, schema: {type: integer, format: int64, minimum: 0}, description: "Unix milliseconds."}
         - {name: limit, in: query, schema: {type: integer, format: int64, minimum: 0}}
+        - {name: direction, in: query, schema: {type: string, enum: [forward, backward]}}
+        - {name: level, in: query, schema: {$ref: "#/components/schemas/Level"}, description: "The least level."}
+        - {name: search, in: query, schema: {type: string}, description: "Part of the message."}
       responses:
         "200":
           description: The events.
@@ -683,6 +693,8 @@ paths:
       summary: Describe a template and its builds
       deprecated: true
       parameters:
+        - {name: statuses, in: query, schema: {type: string}, description: "With commas."}
+        - {name: tags, in: query, schema: {type: string}, description: "With commas."}
         - $ref: "#/components/parameters/limit"
         - $ref: "#/components/parameters/nextToken"
       responses:
@@ -811,6 +823,7 @@ paths:
       operationId: buildLogs
       summary: Read a build's log
       parameters:
+        - {name: source, in: query, schema: {type: string}, description: "A build has one log, which is both of E2B's sources."}
         - {name: cursor, in: query, schema: {type: integer, format: int64, minimum: 0}, description: "Unix milliseconds."}
         - $ref: "#/components/parameters/limit"
         - {name: direction, in: query, schema: {type: string, enum: [forward, backward]}}
@@ -875,7 +888,7 @@ components:
         envVars: {$ref: "#/components/schemas/Pairs"}
         cpuCount: {$ref: "#/components/schemas/CPUCount"}
         memoryMB: {$ref: "#/components/schemas/MemoryMB"}
-        secure: {type: boolean, description: "Whether the guest daemon asks for a token. On /v2 it always does."}
+        secure: {type: boolean, description: "Whether the guest daemon asks for a token. On /v2 and in a private sandbox it always does, and false gets 400."}
         autoPause: {type: boolean, description: "Whether expiry pauses it or deletes it. If absent, the node's setting decides."}
         autoPauseMemory: {type: boolean, default: true, description: "If false, expiry keeps only the disk."}
         autoResume: {$ref: "#/components/schemas/AutoResume"}
@@ -895,7 +908,7 @@ components:
         envVars: {$ref: "#/components/schemas/Pairs"}
         cpuCount: {$ref: "#/components/schemas/CPUCount"}
         memoryMB: {$ref: "#/components/schemas/MemoryMB"}
-        secure: {type: boolean, description: "Whether the guest daemon asks for a token. On /v2 it always does."}
+        secure: {type: boolean, description: "Whether the guest daemon asks for a token. In a private sandbox it always does, and false gets 400."}
         autoPause: {type: boolean, description: "Whether expiry pauses it or deletes it. If absent, the node's setting decides."}
         autoPauseMemory: {type: boolean, default: true, description: "If false, expiry keeps only the disk."}
         autoResume: {$ref: "#/components/schemas/AutoResume"}
@@ -1039,10 +1052,26 @@ components:
         pausedRetentionSeconds: {type: integer, minimum: 3600, nullable: true, description: "Null is until it is deleted."}
     Fork:
       type: object
+      description: Its metadata and envVars are laid over the source's, key by key. The variables reach commands that start after the fork.
       properties:
         count: {type: integer, minimum: 1, maximum: 100, default: 1}
         timeout: {type: integer, default: 300}
         checkpointID: {type: integer, minimum: 1, description: "What they start from, in place of the present state."}
+        metadata: {$ref: "#/components/schemas/Pairs"}
+        envVars: {$ref: "#/components/schemas/Pairs"}
+        allow_internet_access: {type: boolean, description: "If absent, they have the source's."}
+        children: {$ref: "#/components/schemas/Children"}
+    Children:
+      type: array
+      maxItems: 100
+      description: One entry for each child, in the order of the results, which is laid over the request's own values. Count may then be absent.
+      items: {$ref: "#/components/schemas/Variation"}
+    Variation:
+      type: object
+      properties:
+        metadata: {$ref: "#/components/schemas/Pairs"}
+        envVars: {$ref: "#/components/schemas/Pairs"}
+        allow_internet_access: {type: boolean}
     ForkResult:
       type: object
       properties:
@@ -1073,6 +1102,7 @@ components:
       description: It also takes the fields of NewSandbox, but for templateID.
       properties:
         count: {type: integer, minimum: 1, maximum: 100, default: 1}
+        children: {$ref: "#/components/schemas/Children"}
     NewCheckpoint:
       type: object
       properties:

@@ -3,12 +3,11 @@
 package gateway
 
 import (
+	"context"
 	"errors"
-	"io"
 	"log/slog"
 	"net/http"
 	"net/url"
-	"strings"
 	"time"
 
 	"github.com/gorilla/mux"
@@ -76,12 +75,22 @@ func (g *Gateway) keyed(h handler) http.HandlerFunc {
 	})
 }
 
+// vetted is for the routes whose fields the gateway reads, or that it answers itself.
+func (g *Gateway) vetted(h handler) http.HandlerFunc {
+	return g.keyed(func(w http.ResponseWriter, r *http.Request) error {
+		if err := rest.Vet(w, r, g.Log); err != nil {
+			return err
+		}
+		return h(w, r)
+	})
+}
+
 // Handler serves the API, and before it the proxy.
 func (g *Gateway) Handler() http.Handler {
 	router := mux.NewRouter().UseEncodedPath().SkipClean(true)
 	rest.AddPublicRoutes(router)
 	router.Handle("/templates/{id}/files/{hash}", g.serve(g.toBuilder)).Methods("PUT") // which has a ticket
-	metrics := observe.Metrics(g.overview)
+	metrics := observe.Metrics(func(ctx context.Context) api.Overview { return g.sum(ctx, true) })
 	for _, route := range []struct {
 		method, path string
 		serve        handler
@@ -90,11 +99,10 @@ func (g *Gateway) Handler() http.Handler {
 		{"GET", "/sandboxes", g.list}, {"GET", "/v2/sandboxes", g.list}, {"GET", "/sandboxes/metrics", g.latestMetrics},
 		{"POST", "/sandboxes/{id}/fork", g.fork}, {"POST", "/snapshots/{id}/fork", g.create},
 		{"POST", "/v3/templates", g.toBuilder}, {"GET", "/templates/aliases/{id}", g.toBuilder},
-		{"GET", "/nodes", g.nodes}, {"GET", "/lineage", g.lineage},
-		{"GET", "/overview", func(w http.ResponseWriter, r *http.Request) error { return answer(w, g.overview(r.Context())) }},
+		{"GET", "/nodes", g.nodes}, {"GET", "/lineage", g.lineage}, {"GET", "/snapshots/{id}/diff", g.toReader}, {"GET", "/overview", g.overview},
 		{"GET", "/metrics", func(w http.ResponseWriter, r *http.Request) error { metrics.ServeHTTP(w, r); return nil }},
 	} {
-		router.Handle(route.path, g.keyed(route.serve)).Methods(route.method)
+		router.Handle(route.path, g.vetted(route.serve)).Methods(route.method)
 	}
 	for path, serve := range map[string]handler{
 		"/sandboxes/{id}": g.toSandbox, "/v2/sandboxes/{id}": g.toSandbox, "/snapshots/{id}": g.toReader,
@@ -136,17 +144,6 @@ func pathID(r *http.Request) string {
 		return mux.Vars(r)["id"]
 	}
 	return id
-}
-
-// peek returns a request's body, and leaves it to be read again. Of one that is too
-// large for any node it returns the beginning.
-func peek(r *http.Request) []byte {
-	data, _ := io.ReadAll(io.LimitReader(r.Body, maxReplay)) // the next read fails too
-	r.Body = struct {
-		io.Reader
-		io.Closer
-	}{io.MultiReader(strings.NewReader(string(data)), r.Body), r.Body}
-	return []byte(strings.TrimPrefix(string(data), "\ufeff"))
 }
 
 func answer(w http.ResponseWriter, body any) error {

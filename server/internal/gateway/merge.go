@@ -170,10 +170,18 @@ func (g *Gateway) lineage(w http.ResponseWriter, r *http.Request) error {
 	return answer(w, sorted)
 }
 
-// overview has only the first node measure the repository that all share.
-func (g *Gateway) overview(ctx context.Context) api.Overview {
+func (g *Gateway) overview(w http.ResponseWriter, r *http.Request) error {
+	measure, err := rest.ParseRepository(r.URL.Query())
+	if err != nil {
+		return err
+	}
+	return answer(w, g.sum(r.Context(), measure))
+}
+
+// sum has at most the first node measure the repository that all share.
+func (g *Gateway) sum(ctx context.Context, measure bool) api.Overview {
 	nodes := g.View.Nodes()
-	first, _ := gather[api.Overview](ctx, g, nodes[:min(1, len(nodes))], "/overview")
+	first, _ := gather[api.Overview](ctx, g, nodes[:min(1, len(nodes))], fmt.Sprint("/overview?repository=", measure))
 	others, _ := gather[api.Overview](ctx, g, nodes[min(1, len(nodes)):], "/overview?repository=false")
 	var all []api.Overview
 	for _, reply := range append(first, others...) {

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net/http"
+	"reflect"
 	"slices"
 	"sync"
 
@@ -25,11 +26,12 @@ var errNoNodes = fault.New(fault.ErrBusy, "the cluster has no node that takes ne
 
 // create goes on to another node from one that is away, is full or cannot restore the snapshot.
 func (g *Gateway) create(w http.ResponseWriter, r *http.Request) error {
-	var body struct{ TemplateID, Image string }
-	var many struct{ Count int }
-	data := peek(r)
-	_, _ = json.Unmarshal(data, &body), json.Unmarshal(data, &many) // the node names what is wrong
-	wish := cluster.Wish{Template: template.SnapshotID(cmp.Or(pathID(r), body.TemplateID, body.Image)), Count: min(many.Count, rest.MaxFork)}
+	body := rest.Peek[struct {
+		TemplateID, Image string
+		Count             int
+		Children          []struct{}
+	}](r)
+	wish := cluster.Wish{Template: template.SnapshotID(cmp.Or(pathID(r), body.TemplateID, body.Image)), Count: min(cmp.Or(body.Count, len(body.Children)), rest.MaxFork)}
 	key := r.Header.Get(api.HeaderIdempotency)
 	return g.relay(w, r, func(x *exchange) (resp *http.Response, err error) {
 		wish.Unfit, _ = g.unfit.Get(wish.Template)
@@ -85,42 +87,54 @@ func (g *Gateway) choose(ctx context.Context, wish cluster.Wish, key string) (no
 
 // fork spreads a large one over several nodes, at the price of a commit.
 func (g *Gateway) fork(w http.ResponseWriter, r *http.Request) error {
-	var body api.Fork
-	id, ctx := pathID(r), r.Context()
-	_ = json.Unmarshal(peek(r), &body) // the node names what is wrong
+	id, ctx, body := pathID(r), r.Context(), rest.Peek[api.VariedFork](r)
+	count := *cmp.Or(body.Count, new(int64(len(body.Children))))
 	owner := g.View.Node(g.View.Owner(id).Node)
-	if body.Count == nil || g.Spread == 0 || *body.Count <= int64(g.Spread) || owner == nil || len(g.View.Nodes()) < 2 || r.Header.Get(api.HeaderIdempotency) != "" {
+	if g.Spread == 0 || count <= int64(g.Spread) || owner == nil || len(g.View.Nodes()) < 2 || r.Header.Get(api.HeaderIdempotency) != "" {
 		return g.toSandbox(w, r)
 	}
-	spawn := rest.Spawn{Domain: g.Domain}
-	if _, err := g.Caller.Call(ctx, http.MethodPost, owner.Address, cluster.SeedPath+id, body, &spawn.Seed); err != nil {
-		return g.toSandbox(w, r)
+	spawn := rest.Spawn{Common: body.Variation, Domain: g.Domain}
+	if _, err := g.Caller.Call(ctx, http.MethodPost, owner.Address, cluster.SeedPath+id, rest.Peek[json.RawMessage](r), &spawn.Seed); err != nil {
+		return g.toSandbox(w, r) // where the node names what is wrong
 	}
-	results := make([]api.ForkResult, *body.Count)
+	results := make([]api.ForkResult, count)
 	var starts sync.WaitGroup
-	for part := range slices.Chunk(results, g.Spread) {
-		starts.Go(func() {
-			spawn := spawn
-			spawn.Count = len(part)
-			g.spawn(ctx, spawn, owner, part)
-		})
+	for from := 0; from < len(results); from += g.Spread {
+		to := min(from+g.Spread, len(results))
+		starts.Go(func() { g.spawn(ctx, share(spawn, body.Children, from, to), owner, results[from:to]) })
 	}
 	starts.Wait()
 	rest.WriteJSON(w, http.StatusCreated, results)
 	return nil
 }
 
+// share narrows a spawn to the children from one index up to another.
+func share(spawn rest.Spawn, children []api.Variation, from, to int) rest.Spawn {
+	switch {
+	case len(children) > 0:
+		spawn.Children = children[from:to]
+	case !reflect.ValueOf(spawn.Common).IsZero():
+		spawn.Children = make([]api.Variation, to-from)
+	default:
+		spawn.Count = to - from
+	}
+	return spawn
+}
+
 // spawn falls back on the source's own node from one that has certainly made no child.
 func (g *Gateway) spawn(ctx context.Context, spawn rest.Spawn, owner *cluster.Node, results []api.ForkResult) {
 	var children []api.ForkResult
-	node, err := g.Caller.Place(ctx, cluster.Wish{Identity: owner.Identity, Count: spawn.Count})
+	node, err := g.Caller.Place(ctx, cluster.Wish{Identity: owner.Identity, Count: len(results)})
 	if err == nil {
 		_, err = g.Caller.Call(ctx, http.MethodPost, node.Address, cluster.SpawnPath, spawn, &children)
 	}
 	if _, refused := errors.AsType[*cluster.Refusal](err); node == nil || refused {
 		_, err = g.Caller.Call(ctx, http.MethodPost, owner.Address, cluster.SpawnPath, spawn, &children)
 	}
-	if copy(results, children); err != nil {
+	if copy(results, children) < len(results) && err == nil {
+		err = errors.New("its node is of a release that cannot give children values of their own")
+	}
+	if err != nil {
 		for i := range results {
 			results[i].Error = &api.Error{Code: http.StatusServiceUnavailable, Message: err.Error()}
 		}
@@ -131,8 +145,7 @@ func (g *Gateway) spawn(ctx context.Context, spawn rest.Spawn, owner *cluster.No
 func (g *Gateway) toBuilder(w http.ResponseWriter, r *http.Request) error {
 	name := pathID(r)
 	if name == "" {
-		var body api.NewBuild
-		_ = json.Unmarshal(peek(r), &body) // the node names what is wrong
+		body := rest.Peek[api.NewBuild](r)
 		name = cmp.Or(body.Name, body.Alias)
 	}
 	name, _ = template.Split(name)

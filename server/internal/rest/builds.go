@@ -31,6 +31,8 @@ func (s *Service) createBuild(r *http.Request) (reply, error) {
 	name, tag := template.Split(cmp.Or(body.Name, body.Alias))
 	if name == "" {
 		c.fail(invalid("name is required"))
+	} else if body.Name != "" && body.Alias != "" && body.Alias != body.Name && body.Alias != name {
+		c.fail(invalid("alias is the old spelling of name, and the two differ"))
 	}
 	if tag != "" || len(body.Tags) == 0 {
 		body.Tags = append(body.Tags, cmp.Or(tag, api.DefaultTag))

@@ -24,9 +24,13 @@ type ClusterService struct {
 
 // Spawn asks for children of a sandbox that is on another node.
 type Spawn struct {
-	Seed   sandbox.Seed `json:"seed"`
-	Count  int          `json:"count"`
-	Domain string       `json:"domain"`
+	Seed sandbox.Seed `json:"seed"`
+	// Count is how many there are, unless Children has an entry for each. A node that
+	// does not know Children thus starts none, rather than some without their restrictions.
+	Count    int             `json:"count"`
+	Common   api.Variation   `json:"common,omitzero"`
+	Children []api.Variation `json:"children,omitempty"`
+	Domain   string          `json:"domain"`
 }
 
 func (s *Service) addClusterRoutes(router *mux.Router) {
@@ -77,10 +81,12 @@ func (s *Service) seed(r *http.Request) (reply, error) {
 
 func (s *Service) spawn(r *http.Request) (reply, error) {
 	in, err := decode[Spawn](r)
-	if err != nil {
-		return reply{}, err
+	c := checker{err}
+	each := c.children(new(int64(max(in.Count, len(in.Children)))), in.Common, in.Children)
+	if c.err != nil {
+		return reply{}, c.err
 	}
-	children, err := s.Sandboxes.Spawn(r.Context(), in.Seed, make([]sandbox.Variation, min(max(in.Count, 0), MaxFork)))
+	children, err := s.Sandboxes.Spawn(r.Context(), in.Seed, each)
 	results := s.forkResults(r, children)
 	for _, result := range results {
 		if result.Sandbox != nil {

@@ -33,11 +33,10 @@ func (s *Service) createFromTemplate(r *http.Request, alwaysSecure bool) (reply,
 	if body.TemplateID == "" {
 		c.fail(invalid("templateID is required"))
 	}
-	spec := c.spec(body, fieldsOf(r))
+	spec := c.spec(r, body, alwaysSecure)
 	if c.err != nil {
 		return reply{}, c.err
 	}
-	spec.Secure = spec.Secure || alwaysSecure
 	return s.createSandbox(r, spec)
 }
 
@@ -46,11 +45,11 @@ func (s *Service) createCold(r *http.Request) (reply, error) {
 	c := checker{err}
 	if body.Image == "" {
 		c.fail(invalid("image is required"))
+	} else if body.TemplateID != "" {
+		c.fail(invalid("templateID would have no effect here: this route starts from image"))
 	}
-	spec := c.spec(body.NewSandbox, fieldsOf(r))
+	spec := c.spec(r, body.NewSandbox, false)
 	spec.Cold = &template.ColdSpec{Image: body.Image, DiskBytes: c.diskSize("diskSizeMB", body.DiskSizeMB), Drives: c.drives(body.AttachedDrives)}
-	c.unused("extraBootArgs", body.ExtraBootArgs)
-	c.unused("customExtensionParams", body.CustomExtensionParams)
 	if c.err != nil {
 		return reply{}, c.err
 	}
@@ -62,19 +61,20 @@ func (s *Service) createSandbox(r *http.Request, spec sandbox.Spec) (reply, erro
 	return reply{status: http.StatusCreated, body: s.access(record), sandboxID: record.ID, timing: s.Sandboxes.Timing(record.ID)}, err
 }
 
-func (c *checker) spec(body api.NewSandbox, fields map[string]json.RawMessage) sandbox.Spec {
+func (c *checker) spec(r *http.Request, body api.NewSandbox, alwaysSecure bool) sandbox.Spec {
+	fields := Peek[map[string]json.RawMessage](r) // which tell null from absent
 	network := cmp.Or(body.Network, new(api.Network))
 	spec := sandbox.Spec{
 		Settings: sandbox.Settings{
 			Template:          body.TemplateID,
 			Metadata:          body.Metadata,
-			Env:               c.env(body.EnvVars),
+			Env:               c.env("envVars", body.EnvVars),
 			AutoPause:         isTrue(body.AutoPause),
 			AutoPauseDiskOnly: isFalse(body.AutoPauseMemory),
 			AutoResume:        body.AutoResume != nil && body.AutoResume.Enabled,
 			Retention:         c.retention(body.PausedRetention),
 			KeepForever:       string(fields["pausedRetentionSeconds"]) == "null",
-			Egress:            c.egress(network.Egress, body.AllowInternetAccess, fields),
+			Egress:            c.egress(network.Egress, body.AllowInternetAccess),
 			Ingress:           c.ingress(*network),
 		},
 		Size:          c.size(body.CPUCount, body.MemoryMB),
@@ -83,12 +83,13 @@ func (c *checker) spec(body api.NewSandbox, fields map[string]json.RawMessage) s
 	}
 	spec.IdlePause, spec.DefaultIdle = c.idlePause(body)
 	// The daemon's port is open in a private sandbox too, and could read all the others.
-	spec.Secure = isTrue(body.Secure) || spec.Ingress.Private
+	spec.Secure = alwaysSecure || isTrue(body.Secure) || spec.Ingress.Private
+	if spec.Secure && isFalse(body.Secure) {
+		c.fail(invalid("secure: false would have no effect here: only POST /sandboxes and /sandboxes-cold take it, and not for a private sandbox"))
+	}
 	if spec.AutoResume && spec.AutoPauseDiskOnly {
 		c.fail(invalid("autoResume needs the memory that autoPauseMemory: false drops"))
 	}
-	c.unused("volumeMounts", body.VolumeMounts)
-	c.unused("iam", body.IAM)
 	return spec
 }
 

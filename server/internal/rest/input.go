@@ -50,7 +50,7 @@ func readBody(r *http.Request) ([]byte, error) {
 	return data, nil
 }
 
-// decode reads a JSON object. No body is an empty one; unknown fields are ignored.
+// decode reads a JSON object. No body is an empty one.
 func decode[T any](r *http.Request) (T, error) {
 	var body T
 	data, err := readBody(r)
@@ -58,7 +58,7 @@ func decode[T any](r *http.Request) (T, error) {
 		return body, err
 	}
 	r.Body = io.NopCloser(bytes.NewReader(data)) // for a second look
-	if data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff"))); len(data) == 0 {
+	if len(data) == 0 {
 		return body, nil
 	}
 	err = json.Unmarshal(data, &body)
@@ -72,10 +72,10 @@ func decode[T any](r *http.Request) (T, error) {
 	return body, nil
 }
 
-// fieldsOf tells which fields a body that was decoded has, also those that are null.
-func fieldsOf(r *http.Request) map[string]json.RawMessage {
-	fields, _ := decode[map[string]json.RawMessage](r) // the first decoding has reported any error
-	return fields
+// Peek returns what it can of a vetted body, and leaves it to be read again. What is wrong with it is for its handler to say.
+func Peek[T any](r *http.Request) T {
+	body, _ := decode[T](r)
+	return body
 }
 
 // embedded matches the Go types that the decoder puts into a field's path.
@@ -134,15 +134,15 @@ func (c *checker) size(cpus, memory *int64) template.Size {
 	return size
 }
 
-func (c *checker) env(vars map[string]string) map[string]string {
+func (c *checker) env(field string, vars map[string]string) map[string]string {
 	for name, value := range vars {
 		switch {
 		case name == "" || strings.ContainsAny(name, "=\x00"):
-			c.fail(invalid("envVars: the name %.100q is empty or holds = or NUL", name))
+			c.fail(invalid("%s: the name %.100q is empty or holds = or NUL", field, name))
 		case strings.Contains(value, "\x00"):
-			c.fail(invalid("envVars: the value of %.100s holds NUL", name))
+			c.fail(invalid("%s: the value of %.100s holds NUL", field, name))
 		case len(name)+1+len(value) > maxVariable:
-			c.fail(invalid("envVars: %.100s is longer than the %d bytes that Linux allows", name, maxVariable))
+			c.fail(invalid("%s: %.100s is longer than the %d bytes that Linux allows", field, name, maxVariable))
 		}
 	}
 	return vars
@@ -150,25 +150,6 @@ func (c *checker) env(vars map[string]string) map[string]string {
 
 func isTrue(value *bool) bool  { return value != nil && *value }
 func isFalse(value *bool) bool { return value != nil && !*value }
-
-// unused refuses a feature that the node lacks, unless the field asks for nothing.
-func (c *checker) unused(field string, raw json.RawMessage) {
-	var value any
-	_ = json.Unmarshal(raw, &value) // an absent field stays nil
-	if !empty(value) {
-		c.fail(fault.New(fault.ErrUnsupported, "%s is not supported by this node", field))
-	}
-}
-
-func empty(value any) bool {
-	switch v := value.(type) {
-	case []any:
-		return len(v) == 0
-	case map[string]any:
-		return len(v) == 0
-	}
-	return value == nil || value == ""
-}
 
 // param returns a whole number of the query, or absent if it was not sent.
 func (c *checker) param(query url.Values, name string, absent int64) int64 {

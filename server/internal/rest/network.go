@@ -2,7 +2,6 @@ package rest
 
 import (
 	"cmp"
-	"encoding/json"
 	"net/http"
 	"strings"
 
@@ -22,31 +21,18 @@ const (
 func (s *Service) setNetwork(r *http.Request) (reply, error) {
 	body, err := decode[api.UpdateNetwork](r)
 	c := checker{err}
-	fields := fieldsOf(r)
-	for _, name := range []string{"allowPublicTraffic", "exposeLocalhostPorts", "maskRequestHost", "httpsPorts", "network"} {
-		if fields[name] != nil {
-			c.fail(invalid("%s can be set only when a sandbox is created; this route takes allowOut, denyOut and allow_internet_access", name))
-		}
-	}
-	rules := c.egress(body.Egress, body.AllowInternetAccess, fields)
+	rules := c.egress(body.Egress, body.AllowInternetAccess)
 	if c.err != nil {
 		return reply{}, c.err
 	}
 	return noContent, s.Sandboxes.SetEgress(r.Context(), pathID(r), rules)
 }
 
-func (c *checker) egress(in api.Egress, internet *bool, fields map[string]json.RawMessage) sandbox.Egress {
-	// The field has two spellings, and a restriction in either holds.
-	if other := fields["allowInternetAccess"]; other != nil && !isFalse(internet) && json.Unmarshal(other, &internet) != nil {
-		c.fail(invalid("allowInternetAccess: want true or false"))
-	}
+func (c *checker) egress(in api.Egress, internet *bool) sandbox.Egress {
 	out := sandbox.Egress{Rules: egress.Rules{Allow: in.AllowOut, Deny: in.DenyOut}, Internet: internet}
 	if err := cmp.Or(egress.Rules{Deny: in.DenyOut}.Check(), out.Effective().Check()); err != nil {
 		c.fail(invalid("network: %w", err))
 	}
-	c.unused("network.rules", in.Rules)
-	c.unused("network.egressProxy", in.EgressProxy)
-	c.unused("network.dnsServers", in.DNSServers)
 	return out
 }
 

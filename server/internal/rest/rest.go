@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"net/http"
+	"net/url"
 	"strconv"
 	"strings"
 	"syscall"
@@ -99,12 +100,7 @@ func (s *Service) Handler() http.Handler {
 		{"GET", "/snapshots/{id}/files", s.inspect(s.listFiles)},
 		{"GET", "/snapshots/{id}/file", s.inspect(s.readFile)},
 		{"GET", "/snapshots/{id}/diff", s.inspect(s.diffFiles)},
-		{"GET", "/overview", func(r *http.Request) (reply, error) {
-			if r.URL.Query().Get("repository") == "false" {
-				return found(s.Meter.Glance(r.Context())), nil
-			}
-			return found(s.Meter.Overview(r.Context())), nil
-		}},
+		{"GET", "/overview", s.overview},
 		{"GET", "/metrics", func(r *http.Request) (reply, error) {
 			return reply{raw: func(w http.ResponseWriter) { metrics.ServeHTTP(w, r) }}, nil
 		}},
@@ -116,6 +112,22 @@ func (s *Service) Handler() http.Handler {
 		return reply{}, &api.Error{Code: http.StatusMethodNotAllowed, Message: "this route does not take " + r.Method}
 	})
 	return router
+}
+
+func (s *Service) overview(r *http.Request) (reply, error) {
+	if measure, err := ParseRepository(r.URL.Query()); err != nil {
+		return reply{}, err
+	} else if !measure {
+		return found(s.Meter.Glance(r.Context())), nil
+	}
+	return found(s.Meter.Overview(r.Context())), nil
+}
+
+// ParseRepository reports whether an overview is to measure the repository.
+func ParseRepository(query url.Values) (bool, error) {
+	var c checker
+	measure := query.Get("repository") == "" || c.flag(query, "repository")
+	return measure, c.err
 }
 
 // AddPublicRoutes adds those that need no key.
@@ -163,6 +175,10 @@ func (s *Service) handle(serve route) http.Handler {
 		r.Body = http.MaxBytesReader(w, r.Body, maxBody)
 		var out reply
 		err := Authenticate(r, s.APIKey)
+		// What members send each other, and what no route takes, has no fields of the API.
+		if err == nil && mux.CurrentRoute(r) != nil && !strings.HasPrefix(r.URL.Path, "/cluster/") {
+			err = Vet(w, r, s.Log)
+		}
 		if err == nil {
 			out, err = s.once(r, serve)
 		}

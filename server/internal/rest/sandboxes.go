@@ -27,8 +27,22 @@ func (s *Service) delete(r *http.Request) (reply, error) {
 
 func (s *Service) connect(r *http.Request) (reply, error) { return s.connectSandbox(r, false) }
 
+type resumeBody struct {
+	api.Connect
+	AutoPause *bool `json:"autoPause"`
+}
+
 // resume is the old form of connect, for which a running sandbox is a conflict.
-func (s *Service) resume(r *http.Request) (reply, error) { return s.connectSandbox(r, true) }
+func (s *Service) resume(r *http.Request) (reply, error) {
+	body, err := decode[resumeBody](r)
+	if err != nil {
+		return reply{}, err
+	}
+	if record, err := s.Sandboxes.Get(pathID(r)); err == nil && body.AutoPause != nil && *body.AutoPause != record.AutoPause {
+		return reply{}, invalid("autoPause is %t for this sandbox, and can be set only when a sandbox is created", record.AutoPause)
+	}
+	return s.connectSandbox(r, true)
+}
 
 func (s *Service) connectSandbox(r *http.Request, onlyPaused bool) (reply, error) {
 	body, err := decode[api.Connect](r)

@@ -13,53 +13,8 @@ import (
 
 const maxCheckpointName = 256 // bytes
 
-func forkOptions(r *http.Request) (sandbox.ForkOptions, error) {
-	body, err := decode[api.Fork](r)
-	c := checker{err}
-	options := sandbox.ForkOptions{
-		Children: make([]sandbox.Variation, max(0, min(MaxFork, c.count(body.Count)))), Timeout: c.timeout(body.Timeout, defaultTimeout), Checkpoint: c.checkpointID(body.CheckpointID),
-	}
-	return options, c.err
-}
-
-func (s *Service) fork(r *http.Request) (reply, error) {
-	options, err := forkOptions(r)
-	if err != nil {
-		return reply{}, err
-	}
-	children, err := s.Sandboxes.Fork(r.Context(), pathID(r), options)
-	return reply{status: http.StatusCreated, body: s.forkResults(r, children), timing: s.Sandboxes.Timing(pathID(r))}, err
-}
-
-func (s *Service) forkSnapshot(r *http.Request) (reply, error) {
-	body, err := decode[api.SnapshotFork](r)
-	c := checker{err}
-	body.TemplateID, body.Secure = pathID(r), new(true)
-	spec, count := c.spec(body.NewSandbox, fieldsOf(r)), c.count(body.Count)
-	if c.err != nil {
-		return reply{}, c.err
-	}
-	spec.Stored = true
-	children, err := s.Sandboxes.CreateMany(r.Context(), spec, make([]sandbox.Variation, count))
-	return reply{status: http.StatusCreated, body: s.forkResults(r, children)}, err
-}
-
-func (c *checker) count(value *int64) int { return int(c.number("count", value, 1, 1, MaxFork)) }
-
 func (c *checker) checkpointID(value *int64) int {
 	return int(c.number("checkpointID", value, 0, 1, math.MaxInt32))
-}
-
-func (s *Service) forkResults(r *http.Request, children []sandbox.Child) []api.ForkResult {
-	results := make([]api.ForkResult, len(children))
-	for i, child := range children {
-		if child.Err != nil {
-			results[i].Error = s.describe(r, child.Err)
-		} else {
-			results[i].Sandbox = new(s.access(child.Record))
-		}
-	}
-	return results
 }
 
 func (s *Service) checkpoint(r *http.Request) (reply, error) {

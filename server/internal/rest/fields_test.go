@@ -1,0 +1,228 @@
+package rest
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/getkin/kin-openapi/openapi3"
+	"github.com/gorilla/mux"
+	"github.com/stretchr/testify/require"
+
+	"aenv/server/api"
+	"aenv/server/internal/replay"
+	"aenv/server/internal/sandbox"
+)
+
+const (
+	create       = "POST /v2/sandboxes"
+	cold         = "POST /sandboxes-cold"
+	fork         = "POST /sandboxes/x/fork"
+	snapshotFork = "POST /snapshots/x/fork"
+	startBuild   = "POST /v2/templates/x/builds/y"
+)
+
+// routes have no lifecycle behind them, so they can only refuse.
+func routes(log io.Writer) (*Service, *mux.Router) {
+	s := &Service{APIKey: "key", Log: slog.New(slog.NewTextHandler(log, nil))}
+	return s, s.Handler().(*mux.Router)
+}
+
+// echoing has every route answer with the query and the body that its handler would get.
+func echoing(t *testing.T, log io.Writer) http.Handler {
+	s, router := routes(log)
+	var err error
+	s.Replies, err = replay.Open(t.TempDir())
+	require.NoError(t, err)
+	require.NoError(t, router.Walk(func(route *mux.Route, _ *mux.Router, _ []*mux.Route) error {
+		route.Handler(s.handle(func(r *http.Request) (reply, error) {
+			body, err := readBody(r)
+			return found(r.URL.RawQuery + string(body)), err
+		}))
+		return nil
+	}))
+	return router
+}
+
+func send(h http.Handler, line, body string, headers ...string) *httptest.ResponseRecorder {
+	method, target, _ := strings.Cut(line, " ")
+	r, w := httptest.NewRequest(method, target, strings.NewReader(body)), httptest.NewRecorder()
+	r.Header.Set(api.HeaderAPIKey, "key")
+	for i := 0; i < len(headers); i += 2 {
+		r.Header.Set(headers[i], headers[i+1])
+	}
+	h.ServeHTTP(w, r)
+	return w
+}
+
+func TestWhatReachesAHandler(t *testing.T) {
+	h := echoing(t, io.Discard)
+	for _, c := range []struct{ line, body, want, unknown string }{
+		{create, `{"template_id":"a","network":{"deny_out":["0.0.0.0/0"]}}`, `{"network":{"denyOut":["0.0.0.0/0"]},"templateID":"a"}`, ""},
+		{create, `{"env_vars":{"env_vars":"<","Deny_Out":""},"Metadata":{"a_b":"1","aB":"2"}}`, `{"envVars":{"env_vars":"<","Deny_Out":""},"metadata":{"a_b":"1","aB":"2"}}`, ""},
+		{create, "\ufeff" + ` {"timeout": 9223372036854775807, "pausedRetentionSeconds": null}`, `{"pausedRetentionSeconds":null,"timeout":9223372036854775807}`, ""},
+		{create, `{"cpuCount":2,"cpu_count":2}`, `{"cpuCount":2}`, ""},
+		{create, `{"allow_internet_access":true,"allowInternetAccess":false}`, `{"allow_internet_access":false}`, ""},
+		{create, `{"allow_internet_access":false,"allow_internet_access":true,"allowInternetAccess":null}`, `{"allow_internet_access":false}`, ""},
+		{create, `{"diskSizeMB":null,"attachedDrives":[ ],"customExtensionParams":{},"image":"","iam":{}}`, `{}`, ""},
+		{create + "?trace=1", `{"gpu":1,"network":{"mtu":{"a":1}},"a\r\nb, é":1}`, `{"network":{}}`, "?trace, gpu, network.mtu, a%0D%0Ab%2C+%C3%A9"},
+		{cold, `{"attached_drives":[{"drive_id":"a","read_only":false},null]}`, `{"attachedDrives":[{"driveID":"a","readOnly":false},null]}`, ""},
+		{fork, `{"children":[{"allowInternetAccess":false}]}`, `{"children":[{"allow_internet_access":false}]}`, ""},
+		{fork, ``, ``, ""},
+		{"GET /snapshots?sandbox_id=a&sandboxID=a&metadata=", ``, `sandboxID=a`, ""},
+		{"GET /v2/sandboxes?state=running&state=paused&next_token=1.a", ``, `nextToken=1.a&state=running&state=paused`, ""},
+		{"GET /sandboxes/metrics?sandboxIds=a", ``, `sandbox_ids=a`, ""},
+
+		// As E2B's SDKs and CLI, and our own client, send them.
+		{"POST /sandboxes", `{"templateID":"a","mcp":{"exa":{}},"secure":true,"autoResume":{"enabled":false}}`, `{"autoResume":{"enabled":false},"secure":true,"templateID":"a"}`, "mcp"},
+		{cold, `{"templateID":"","allow_internet_access":false,"image":"a","allowInternetAccess":false}`, `{"allow_internet_access":false,"image":"a","templateID":""}`, ""},
+		{startBuild, `{"steps":[{"type":"COPY","forceUpload":true,"gzip":true},{"gzip":false}]}`, `{"steps":[{"type":"COPY"},{}]}`, "steps[].forceUpload, steps[].gzip"},
+		{"GET /templates?teamID=a", ``, ``, "?teamID"},
+		{"GET /v2/sandboxes?metadata=k%3Da%252520b", ``, `metadata=k%3Da%252520b`, ""},
+		{"GET /templates/a/builds/b/logs?source=temporary", ``, `source=temporary`, ""},
+	} {
+		w := send(h, c.line, c.body)
+		require.Equal(t, http.StatusOK, w.Code, "%s %s: %s", c.line, c.body, w.Body)
+		var got string
+		require.NoError(t, json.Unmarshal(w.Body.Bytes(), &got))
+		require.Equal(t, []string{c.want, c.unknown}, []string{got, w.Header().Get(api.HeaderUnknownFields)}, "%s %s", c.line, c.body)
+	}
+}
+
+func TestRefusals(t *testing.T) {
+	_, h := routes(io.Discard)
+	for _, c := range []struct {
+		line, body string
+		code       int
+		cause      string
+	}{
+		{create, `{"templateID":"a","diskSizeMB":4096}`, 400, "POST /sandboxes-cold takes it as diskSizeMB"},
+		{create, `{"templateID":"a","attached_drives":[{}]}`, 400, "attached_drives would have no effect"},
+		{create, `{"templateID":"a","customExtensionParams":{"a":1}}`, 501, "customExtensionParams is not supported"},
+		{create, `{"templateID":"a","network":{"egress_proxy":{"address":"a:1"}}}`, 501, "network.egressProxy"},
+		{create, `{"templateID":"a","denyOut":["0.0.0.0/0"]}`, 400, "takes it as network.denyOut"},
+		{create, `{"templateID":"a","network":{"allowInternetAccess":false}}`, 400, "takes it as allow_internet_access"},
+		{create, `{"templateID":"a","network":{"denyOut":["0.0.0.0/0"],"deny_out":[]}}`, 400, "network.denyOut is given twice"},
+		{create, `{"templateID":"a","network":{"denyOut":["0.0.0.0/0"]},"network":{}}`, 400, "network is given twice"},
+		{create, `{"templateID":"a","allow_internet_access":true,"allowInternetAccess":"no"}`, 400, "given twice"},
+		{create, `{"templateID":"a","network":{"deny_out":"all"}}`, 400, "network.denyOut: got string, want an array"},
+		{create, `{"templateID":"a","network":[[{}]]}`, 400, "network: got array, want an object"},
+		{create, `{"templateID":"a","secure":false}`, 400, "secure: false"},
+		{create, `{"templateID":`, 400, "not valid JSON"},
+		{create, `[]`, 400, "must be a JSON object"},
+		{create, strings.Repeat(" ", maxBody+1), 413, "larger than"},
+		{create + "?timeout=5", `{"templateID":"a"}`, 400, "?timeout would have no effect"},
+		{cold, `{"image":"a","templateID":"b"}`, 400, "templateID would have no effect"},
+		{cold, `{"image":"a","extra_boot_args":"quiet"}`, 501, "extraBootArgs"},
+		{fork, `{"network":{"denyOut":["0.0.0.0/0"]}}`, 400, "from its source"},
+		{fork, `{"memory":false}`, 400, "memory would have no effect"},
+		{fork, `{"children":[{},{"timeout":0}]}`, 400, "children[1].timeout"},
+		{fork, `{"count":101}`, 400, "count must be between 1 and 100"},
+		{fork, `{"count":3,"children":[{}]}`, 400, "one entry for each child"},
+		{fork, `{"children":[{}` + strings.Repeat(",{}", MaxFork) + `]}`, 400, "at most 100"},
+		{fork, `{"envVars":{"A=B":""}}`, 400, `envVars: the name \"A=B\"`},
+		{fork, `{"metadata":{"aenv.idlePauseSeconds":"5"}}`, 400, "idle policy"},
+		{snapshotFork, `{"children":[{"envVars":{"":""}}]}`, 400, "children[0].envVars"},
+		{snapshotFork, `{"templateID":"y"}`, 400, "the path names the snapshot"},
+		{"PUT /sandboxes/x/network", `{"allow_public_traffic":false}`, 400, "only when a sandbox is created"},
+		{"POST /sandboxes/x/connect", `{"envVars":{"A":"1"}}`, 400, "envVars would have no effect"},
+		{"DELETE /sandboxes/x", `{"force":true}`, 400, "force would have no effect"},
+		{"GET /snapshots?metadata=a%3D1", ``, 400, "GET /v2/sandboxes takes it as ?metadata"},
+		{"GET /sandboxes?state=paused", ``, 400, "?state would have no effect"},
+		{"GET /v2/sandboxes?metadata=a%3D1&metadata=b%3D2", ``, 400, "?metadata is given twice"},
+		{"GET /v2/sandboxes?template=%zz", ``, 400, "the query is not valid"},
+		{"GET /overview?repository=no", ``, 400, "true or false"},
+		{"POST /v3/templates", `{"name":"a","alias":"b"}`, 400, "the two differ"},
+		{"POST /v3/templates", `{"name":"a","start_cmd":"b"}`, 400, "takes it as startCmd"},
+		{startBuild, `{"cpuCount":2}`, 400, "cpuCount would have no effect"},
+		{"POST /volumes", `{"name":"a"}`, 501, "volumes are not supported"},
+		{"PUT /v2/sandboxes", `{"name":"a"}`, 405, "PUT"},
+	} {
+		w := send(h, c.line, c.body)
+		require.Equal(t, c.code, w.Code, "%s %.80s: %s", c.line, c.body, w.Body)
+		require.Contains(t, w.Body.String(), c.cause, c.line)
+	}
+}
+
+func TestUnknownFieldsAreBoundedAndLoggedAlsoForARepeat(t *testing.T) {
+	var log bytes.Buffer
+	h, body := echoing(t, &log), `{"templateID":"a"`
+	for i := range 100 {
+		body += fmt.Sprintf(`,"x%d%s":"secret"`, i, strings.Repeat(`\n`, 1000))
+	}
+	for range 2 {
+		log.Reset()
+		names := send(h, create, body+"}", api.HeaderIdempotency, "once").Header().Get(api.HeaderUnknownFields)
+		require.Regexp(t, `^(x\d+(%0A)+, ){16}\.\.\.$`, names)
+		require.Less(t, len(names), 4000)
+		require.Contains(t, log.String(), names)
+		require.NotContains(t, log.String(), "secret")
+	}
+}
+
+func TestAChildsValuesLieOverTheCommonOnes(t *testing.T) {
+	type pairs = map[string]string
+	for body, want := range map[string][]sandbox.Variation{
+		``: {{}},
+		`{"count":2,"children":[],"envVars":{"A":"1"}}`: {{Env: pairs{"A": "1"}}, {Env: pairs{"A": "1"}}},
+		`{"metadata":{"a":"1","b":"1"},"allow_internet_access":false,"children":[{"metadata":{"b":"2"},"allow_internet_access":true},null]}`: {
+			{Metadata: pairs{"a": "1", "b": "2"}, Internet: new(true)}, {Metadata: pairs{"a": "1", "b": "1"}, Internet: new(false)},
+		},
+	} {
+		options, err := forkOptions(httptest.NewRequest(http.MethodPost, "/", strings.NewReader(body)))
+		require.NoError(t, err, body)
+		require.Equal(t, want, options.Children, body)
+	}
+}
+
+func TestRoutesTakeWhatIsDescribed(t *testing.T) {
+	doc, err := openapi3.NewLoader().LoadFromData([]byte(api.OpenAPI()))
+	require.NoError(t, err)
+	var takesAll func(where string, schema *openapi3.Schema, takes fields)
+	takesAll = func(where string, schema *openapi3.Schema, takes fields) {
+		for name, property := range schema.Properties {
+			require.Contains(t, takes, fold(name), where)
+			takesAll(where+" "+name, cmp.Or(property.Value.Items, property).Value, takes[fold(name)].inner)
+		}
+	}
+	id, described := regexp.MustCompile(`\{(sandbox|snapshot|template|node)ID\}`), map[string]bool{}
+	for path, item := range doc.Paths.Map() {
+		for method, operation := range item.Operations() {
+			route := method + " " + id.ReplaceAllString(path, "{id}")
+			if described[route] = true; operation.OperationID == "upload" { // a tar, with a ticket
+				continue
+			}
+			var want, got []string
+			for _, p := range operation.Parameters {
+				if p.Value.In == openapi3.ParameterInQuery {
+					want = append(want, p.Value.Name)
+				}
+			}
+			for _, f := range signatures[route].query {
+				got = append(got, f.name)
+			}
+			require.ElementsMatch(t, want, got, route)
+			if body := operation.RequestBody; body != nil {
+				takesAll(route, body.Value.Content.Get("application/json").Schema.Value, signatures[route].body)
+			}
+		}
+	}
+	_, router := routes(io.Discard)
+	for route := range signatures {
+		require.Contains(t, described, route)
+		method, path, _ := strings.Cut(route, " ")
+		var match mux.RouteMatch
+		require.True(t, router.Match(httptest.NewRequest(method, strings.NewReplacer("{", "", "}", "").Replace(path), nil), &match))
+		served, err := match.Route.GetPathTemplate()
+		require.NoError(t, err)
+		require.Equal(t, path, served)
+	}
+}
