@@ -1,4 +1,4 @@
-# One image for a node, a gateway and a scheduler; see docs/install.md.
+# One image for a node, a gateway and a scheduler; see docs/guides/node.md.
 ARG BASE=debian:12
 
 FROM ${BASE} AS build

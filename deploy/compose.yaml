@@ -1,4 +1,4 @@
-# A gateway, a scheduler and two nodes that share a repository; see docs/install.md.
+# A gateway, a scheduler and two nodes that share a repository; see docs/guides/cluster.md.
 name: aenv
 
 x-member: &member

@@ -4,7 +4,7 @@
 // layer's index names chunks, and chunks lie in packs. Every link but the
 // name is a SHA-256 digest, so every byte read is verified. Objects are written
 // from the bottom up, so a name never points at something incomplete.
-// docs/format.md describes the stored bytes.
+// docs/internals/format.md describes the stored bytes.
 package repo
 
 import (

@@ -1,4 +1,4 @@
-# See docs/install.md.
+# See docs/guides/cluster.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: aenv

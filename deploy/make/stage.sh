@@ -39,7 +39,7 @@ stage() {
   install -Dm644 -t "$1/lib/systemd/system" deploy/systemd/*
   install -Dm644 -t "$1/share/aenv" test/sdk/demo.py
   install -Dm644 -t "$1/share/doc/aenv" README.md ARCHITECTURE.md
-  install -Dm644 -t "$1/share/doc/aenv/docs" docs/*
+  find docs -type f -exec install -Dm644 {} "$1/share/doc/aenv/{}" \;
 }
 
 umask 022

@@ -2,7 +2,7 @@
 //
 // A location is a directory, written as a path or as posix_fs://PATH or
 // file://PATH, or a bucket, written as s3://BUCKET/PREFIX?PARAMETERS.
-// docs/stores.md describes both.
+// docs/reference/stores.md describes both.
 package location
 
 import (

@@ -1,4 +1,4 @@
-# The template that E2B's code interpreter SDK asks for. See docs/code-interpreter.md.
+# The template that E2B's code interpreter SDK asks for. See docs/reference/code-interpreter.md.
 FROM base
 USER user
 WORKDIR /home/user

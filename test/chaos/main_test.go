@@ -1,4 +1,4 @@
-// Package chaos breaks a node with real guests, and checks what survives. See docs/faults.md.
+// Package chaos breaks a node with real guests, and checks what survives. See docs/internals/development.md.
 package chaos
 
 import (

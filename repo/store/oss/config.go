@@ -29,7 +29,7 @@ var (
 	errInlineCredentials = errors.New("it must not hold credentials: " + credentialSources)
 )
 
-// settings is a parsed location. docs/stores.md explains each parameter.
+// settings is a parsed location. docs/reference/stores.md explains each parameter.
 type settings struct {
 	bucket string
 	prefix string // empty, or ends in a slash

@@ -1,5 +1,5 @@
 // Package oss stores objects in a bucket of Amazon S3 or a compatible service.
-// docs/stores.md describes its locations and what it needs of the service.
+// docs/reference/stores.md describes its locations and what it needs of the service.
 package oss
 
 import (
