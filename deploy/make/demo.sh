@@ -15,4 +15,8 @@ fi
 need_node
 need_python
 elevate "to run a temporary node"
-exec "${ELEVATE[@]}" deploy/make/demo-node.sh "$PYTHON" -B test/sdk/demo.py
+# Made here, so that it is the caller's and not root's.
+log=$ROOT/demo.log
+rm -f "$log"
+: >"$log"
+exec "${ELEVATE[@]}" deploy/make/demo-node.sh "$log" "$PYTHON" -B test/sdk/demo.py

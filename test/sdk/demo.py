@@ -30,8 +30,14 @@ COUNT = "until exec 3</dev/tcp/127.0.0.1/7000; do sleep 0.1; done 2>/dev/null; c
 
 @contextmanager
 def step(title: str) -> Iterator[None]:
+    if sys.stdout.isatty():  # the step's time is written over this
+        print(f"{'...':>11}  {title}", end="\r", flush=True)
     start = time.perf_counter()
-    yield
+    try:
+        yield
+    except BaseException:
+        print(f"{'failed':>11}  {title}", flush=True)
+        raise
     print(f"{(time.perf_counter() - start) * 1000:8.0f} ms  {title}", flush=True)
 
 
