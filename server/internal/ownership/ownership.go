@@ -50,21 +50,25 @@ func Identity(model repo.Machine) string {
 	return repo.Sum(fmt.Appendln(nil, model.Runtime, model.Version, model.Model, model.CPU)).Hex()[:16]
 }
 
-func (c *Cluster) owns(r sandbox.Record, claim *cluster.Claim) bool {
-	if claim == nil {
-		return r.Epoch == 0
+// owns returns nil if a claim, which may be nil, is this node's.
+func (c *Cluster) owns(r sandbox.Record, claim *cluster.Claim) error {
+	switch {
+	case claim == nil && r.Epoch == 0, claim != nil && claim.Node == c.Node && claim.Epoch == r.Epoch:
+		return nil
+	case claim != nil && claim.Ended:
+		return sandbox.ErrEndedElsewhere
 	}
-	return claim.Node == c.Node && claim.Epoch == r.Epoch
+	return sandbox.ErrTaken
 }
 
-// Publish offers a durable sandbox, and withdraws the offer of one that runs.
+// Publish offers a durable sandbox, and withdraws the offer of one that runs or has failed.
 func (c *Cluster) Publish(ctx context.Context, r sandbox.Record, intend func(sandbox.Ownership) error) (sandbox.Ownership, error) {
 	switch {
 	case r.Durable() && (r.Saved == nil || r.Saved.Point != r.Point):
 		r.Saved = &sandbox.Saved{Point: r.Point, Model: r.Model, Time: time.Now().UTC()}
 	case r.Saved == nil:
 		return r.Ownership, nil
-	case r.Phase == sandbox.Running && !c.Periodic:
+	case r.Phase == sandbox.Running && !c.Periodic, r.Phase == sandbox.Failed:
 		r.Saved = nil
 	}
 	return c.write(ctx, r, intend)
@@ -85,8 +89,8 @@ func (c *Cluster) Reserve(ctx context.Context, r sandbox.Record, intend func(san
 func (c *Cluster) write(ctx context.Context, r sandbox.Record, intend func(sandbox.Ownership) error) (sandbox.Ownership, error) {
 	r.Claimed = true
 	return r.Ownership, classify(c.Change(ctx, r.ID, func(now *cluster.Claim) (*cluster.Claim, error) {
-		if !c.owns(r, now) {
-			return nil, sandbox.ErrTaken
+		if err := c.owns(r, now); err != nil {
+			return nil, err
 		} else if err := intend(r.Ownership); err != nil {
 			return nil, err
 		}
@@ -109,13 +113,8 @@ func (c *Cluster) claimOf(r sandbox.Record) (claim *cluster.Claim, err error) {
 // Release removes a claim. One that has moved leaves a mark for its earlier owners.
 func (c *Cluster) Release(ctx context.Context, r sandbox.Record) error {
 	return classify(c.Change(ctx, r.ID, func(now *cluster.Claim) (*cluster.Claim, error) {
-		switch {
-		case now != nil && now.Ended:
-			return now, nil
-		case !c.owns(r, now):
-			return nil, sandbox.ErrTaken
-		case r.Epoch == 0:
-			return nil, nil
+		if err := c.owns(r, now); err != nil || r.Epoch == 0 {
+			return nil, err
 		}
 		return &cluster.Claim{Node: c.Node, Epoch: r.Epoch, Ended: true}, nil
 	}))
@@ -127,8 +126,8 @@ func (c *Cluster) Check(ctx context.Context, r sandbox.Record) error {
 		return nil
 	}
 	claim, err := c.Claim(ctx, r.ID)
-	if err == nil && !c.owns(r, claim) {
-		return sandbox.ErrTaken
+	if err == nil {
+		return c.owns(r, claim)
 	}
 	return classify(err)
 }

@@ -46,7 +46,7 @@ func (s *sandbox) nextChore() (next chore) {
 		}
 	}
 	consider(v.Ended() && s.chores.unsaved.Load(), "recording its end", now, s.saveEnd)
-	consider(v.Ended() && v.Claimed, "releasing its claim", now, s.releaseClaim)
+	consider(v.Phase == Removed && v.Claimed, "releasing its claim", now, s.releaseClaim)
 	consider(v.Phase == Removed, "removing its names", now, s.removeAll)
 	if at := slices.IndexFunc(v.Checkpoints, func(c Checkpoint) bool { return c.Capture != "" }); at >= 0 {
 		c := v.Checkpoints[at]
@@ -57,7 +57,7 @@ func (s *sandbox) nextChore() (next chore) {
 		due = due.Add(s.IdleCommitDelay)
 	}
 	consider(v.Capture != "", "commit", due, func() error { return s.makeDurable(v.Point, 0) })
-	consider(s.chores.unpublished.Load(), "offering it to other nodes", now, s.publishAgain)
+	consider(s.chores.unpublished.Load() || v.Phase == Failed && v.Saved != nil, "updating its offer to other nodes", now, s.publishAgain)
 	consider(len(v.Unwanted) > 0, "removing a name", now, s.removeUnwanted)
 	consider(v.machine != nil && s.SaveInterval > 0, "a periodic checkpoint", later(v.since, s.chores.savedAt).Add(s.SaveInterval), s.saveRunning)
 	next.due = later(next.due, s.chores.retryAt)
@@ -117,9 +117,7 @@ func (s *sandbox) makeDurable(local Point, checkpoint int) (err error) {
 		if wanted = c.Point == local || checkpoint == 0 && v.Point == local; wanted {
 			s.hold(local)
 		}
-		if v.Phase == Failed {
-			ctx = s.open
-		}
+		ctx = s.workCtx(v)
 		return nil
 	}); !wanted {
 		return err
@@ -183,7 +181,7 @@ func (s *sandbox) republish() {
 
 func (s *sandbox) publishAgain() error {
 	return s.inTurn(s.open, func(v view) (err error) {
-		if s.chores.unpublished.Store(false); v.Durable() {
+		if s.chores.unpublished.Store(false); v.Durable() || v.Phase == Failed {
 			err = s.publish(v)
 		}
 		if err != nil {

@@ -62,11 +62,14 @@ func (s *sandbox) finishIfOver() {
 	if v.dead() {
 		s.conclude(api.Ending{}) // it asks the machine
 	}
-	switch e := s.ending.Load(); {
-	case s.taken.Load() && !v.erased: // its names are its new owner's
-		s.interrupt()
-		if err := errors.Join(s.Endings.Delete(s.id), s.erase()); err != nil {
-			s.Log.Error("cannot remove the record of a sandbox that has moved", "sandbox", s.id, "error", err)
+	switch e, taken := s.ending.Load(), s.taken.Load(); {
+	case taken != nil && errors.Is(*taken, ErrEndedElsewhere):
+		if v.Phase != Removed {
+			s.retire(v.tombstone())
+		}
+	case taken != nil:
+		if s.interrupt(); !v.erased && s.erase() != nil { // the chores try again, and leave its names to its new owner
+			s.show(view{Record: Record{ID: s.id, State: removed}})
 		}
 	case e == nil || v.Ended():
 	case e.CheckpointsUntil.IsZero():
@@ -93,10 +96,16 @@ func (s *sandbox) retire(r Record) {
 	}
 }
 
-// erase removes the last of a sandbox from the node. A record that stays behind goes at the next start.
-func (s *sandbox) erase() error {
-	err := s.Records.Delete(s.id)
-	s.histories.Add(s.id, s.history)
-	s.show(view{Record: Record{ID: s.id, State: removed}, erased: true})
+// erase removes the last of a sandbox from the node. One that lives on elsewhere leaves no ending.
+func (s *sandbox) erase() (err error) {
+	if s.view().erased {
+		return nil
+	} else if s.taken.Load() != nil {
+		err = s.Endings.Delete(s.id)
+	}
+	if err = errors.Join(err, s.Records.Delete(s.id)); err == nil {
+		s.histories.Add(s.id, s.history)
+		s.show(view{Record: Record{ID: s.id, State: removed}, erased: true})
+	}
 	return err
 }

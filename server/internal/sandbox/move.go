@@ -51,7 +51,7 @@ func (m *Manager) Drain(ctx context.Context, peers Peers) api.Drain {
 			}
 			return s.whileAlive(ctx, func(v view) error { return s.move(ctx, v, peers) })
 		}) {
-			if tried[all[i]] = true; all[i].taken.Load() {
+			if tried[all[i]] = true; all[i].taken.Load() != nil {
 				out.Moved++
 			} else if err != nil && all[i].ctx.Err() == nil {
 				out.Stayed = append(out.Stayed, api.Stayed{SandboxID: all[i].id, Message: err.Error()})
@@ -142,7 +142,7 @@ func (m *Manager) Adopt(ctx context.Context, peers Peers, id string, epoch int) 
 	if s.adopting.Store(false); errors.Is(err, fault.ErrBusy) {
 		s.republish()
 	} else if err != nil {
-		s.taken.Store(true)
+		s.taken.Store(&ErrTaken)
 		return err
 	}
 	s.note("moved here", "epoch", s.view().Epoch)

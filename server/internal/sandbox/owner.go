@@ -32,6 +32,9 @@ type Owner interface {
 // ErrTaken means that a sandbox is another node's now.
 var ErrTaken = fault.New(fault.ErrNotFound, "the sandbox was not found: another node has taken it over")
 
+// ErrEndedElsewhere is the ErrTaken of one that has ended there, so that any names which this node has set since are garbage.
+var ErrEndedElsewhere = fmt.Errorf("%w, and it has ended there", ErrTaken)
+
 // Ownership is a record's part in a cluster. It is empty until the sandbox is first offered to other nodes.
 type Ownership struct {
 	Epoch int `json:"epoch,omitempty"`

@@ -31,7 +31,7 @@ type sandbox struct {
 
 	// Its end is decided without the turn, by setting one of these, and carried out by the next holder.
 	ending     atomic.Pointer[api.Ending]
-	taken      atomic.Bool // by another node
+	taken      atomic.Pointer[error] // by another node
 	concluding sync.Mutex
 	// deleting is set from when a delete releases its claim, and adopting until that names this node.
 	deleting, adopting atomic.Bool
@@ -70,7 +70,15 @@ func (s *sandbox) view() view { return *s.now.Load() }
 
 // over reports whether the sandbox's end is decided.
 func (s *sandbox) over() bool {
-	return s.ending.Load() != nil || s.taken.Load() || s.now.Load().Ended()
+	return s.ending.Load() != nil || s.taken.Load() != nil || s.now.Load().Ended()
+}
+
+// workCtx ends with the sandbox, unless that has happened already and v is what is left.
+func (s *sandbox) workCtx(v view) context.Context {
+	if v.Ended() {
+		return s.open
+	}
+	return s.ctx
 }
 
 // inTurn waits for the turn, and calls do with the sandbox as it then is, in any phase.
@@ -153,8 +161,8 @@ func (s *sandbox) show(next view) {
 
 // publish is become for a change that a node which takes the sandbox over has to know of.
 func (s *sandbox) publish(next view) (err error) {
-	if !next.Ended() {
-		if next.Ownership, err = s.Owner.Publish(s.ctx, next.Record, s.intend); err != nil {
+	if next.Phase != Removed {
+		if next.Ownership, err = s.Owner.Publish(s.workCtx(next), next.Record, s.intend); err != nil {
 			return s.noticeLoss(err)
 		}
 	}
@@ -167,7 +175,7 @@ func (s *sandbox) publish(next view) (err error) {
 // intend prepares for an offer to other nodes: from then on the sandbox runs only with the Owner's consent.
 func (s *sandbox) intend(o Ownership) error {
 	v := s.view()
-	if s.deleting.Load() {
+	if s.deleting.Load() && !v.Ended() {
 		return fault.New(fault.ErrBusy, "sandbox %s is being deleted", s.id)
 	} else if o.Saved == nil || v.Saved != nil {
 		return nil
@@ -186,7 +194,7 @@ func (s *sandbox) intend(o Ownership) error {
 
 // noticeLoss gives the sandbox up if an Owner's error says that it has been taken. It needs no turn.
 func (s *sandbox) noticeLoss(err error) error {
-	if errors.Is(err, ErrTaken) && !s.taken.Swap(true) {
+	if errors.Is(err, ErrTaken) && s.taken.CompareAndSwap(nil, &err) {
 		s.note("another node has taken it over")
 		s.interrupt()
 	}

@@ -1,6 +1,9 @@
 package sandbox
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // Phase is where a sandbox is in its life. During a transition it keeps the old one.
 type Phase string
@@ -72,3 +75,6 @@ func (s State) Shown() Phase {
 	}
 	return s.Phase
 }
+
+// String names a paused state by its cause.
+func (s State) String() string { return cmp.Or(string(s.Cause), string(s.Phase)) }
