@@ -18,24 +18,14 @@ build_image() {
   tar -rf "$1" -C "$tree" --owner=1000 --group=1000 --numeric-owner "./usr/local/lib/python$version" ./opt/wheels
 }
 
-# build_release COMMIT DIR builds the programs of another commit.
-build_release() {
-  local source=${2%/*}/source
-  say "building $1 to compare with"
-  mkdir "$source"
-  git archive "$1" | tar -xC "$source"
-  go build -C "$source" -o "$2/" ./cmd/aenv-server
-  CGO_ENABLED=0 go build -C "$source" -ldflags='-s -w' -o "$2/" ./cmd/aenv-guest
-}
-
 unset AENV_BASE
 need_node
 need_python
 ensure "$ASSETS/pandas.tar" "$({ cat "$ASSETS/rootfs.tar.recipe" && echo "${PROJECT[*]} $WHEEL"; } | digest)" build_image
 flags=()
-if [[ ${BASELINE:=6385af1} != none ]]; then
-  commit=$(git rev-parse --verify -q "$BASELINE^{commit}") || die "this checkout has no commit $BASELINE; set BASELINE to another, or to none"
-  ensure "$TOOLS/baseline" "$commit" build_release "$commit"
-  flags=(--baseline "$TOOLS/baseline/aenv-server")
+if [[ ${BASELINE:=$RELEASE} != none ]]; then
+  has_commit "$BASELINE" || die "this checkout has no commit $BASELINE; set BASELINE to another, or to none"
+  need_release "$BASELINE"
+  flags=(--baseline "$TOOLS/release/aenv-server")
 fi
 AENV_BASE=tar:$ASSETS/pandas.tar BENCH=real LAB_TIMEOUT=${LAB_TIMEOUT:-14400} exec deploy/make/bench.sh "$1" "${flags[@]}" "${@:2}"

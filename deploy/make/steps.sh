@@ -74,3 +74,19 @@ use_lab() {
   say "running in the lab, an emulated machine with KVM; its timings count only as ratios"
   test/lab/build >/dev/null || exit
 }
+
+# RELEASE is the last release, whose programs, users and data must keep working.
+RELEASE=6385af1
+
+build_release() {
+  say "building $1 to compare with"
+  mkdir -p "$2/source"
+  git archive "$1" | tar -xC "$2/source"
+  go build -C "$2/source" -o "$2/" ./cmd/aenv ./cmd/aenv-repo ./cmd/aenv-server
+  CGO_ENABLED=0 go build -C "$2/source" -ldflags='-s -w' -o "$2/" ./cmd/aenv-guest
+}
+
+has_commit() { git rev-parse --verify -q "$1^{commit}" &>/dev/null; }
+
+# need_release COMMIT puts that commit's programs, and its source, into TOOLS/release.
+need_release() { ensure "$TOOLS/release" "$(git rev-parse "$1^{commit}")" build_release "$1"; }

@@ -17,6 +17,11 @@ if [[ $1 == qemu ]] && grep -qx ID=debian /etc/os-release; then need_packages ch
 need_registry
 need_go_tool gotest.tools/gotestsum@v1.13.0
 go mod download
+if has_commit "$RELEASE"; then
+  need_release "$RELEASE"
+  need_go_tool golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5
+  export AENV_TEST_RELEASE=$TOOLS/release AENV_TEST_APIDIFF=$TOOLS/apidiff
+fi
 
 export AENV_TEST_RUNTIME=$1 AENV_TEST_ASSETS=$ASSETS AENV_TEST_BIN=$ROOT/bin
 export AENV_TEST_PYTHON=$PYTHON AENV_TEST_NODE_MODULES=$NODE_MODULES

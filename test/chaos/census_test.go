@@ -1,6 +1,7 @@
 package chaos
 
 import (
+	"database/sql"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -15,6 +16,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	_ "modernc.org/sqlite"
 
 	"aenv/repo/location"
 )
@@ -103,12 +105,13 @@ type census struct {
 	// Links for as long as the kernel keeps it, whatever the reason.
 	Namespaces, Links int
 	Mounts, Cgroups   int
+	Records           int // of sandboxes
 	// Files are counted by their path in the home, less the names of runs.
 	Files map[string]int
 }
 
 func takeCensus(n *node) census {
-	c := census{Processes: map[string]int{}, Files: n.files()}
+	c := census{Processes: map[string]int{}, Files: n.files(), Records: n.records()}
 	namespaces := map[string]bool{}
 	for pid, kind := range processes() {
 		c.Processes[kind]++
@@ -133,7 +136,26 @@ func takeCensus(n *node) census {
 	return c
 }
 
-// files leaves out the cache and the endings, which are bounded, and the memory of
+// records reads a copy of the node's database, and gives -1 if that was torn.
+func (n *node) records() (count int) {
+	dir, _ := os.MkdirTemp("", "records")
+	defer os.RemoveAll(dir)
+	db, err := sql.Open("sqlite", filepath.Join(dir, "records.db"))
+	if err != nil {
+		return -1
+	}
+	defer db.Close()
+	for _, name := range []string{"records.db", "records.db-wal"} {
+		data, _ := os.ReadFile(n.path(name))
+		_ = os.WriteFile(filepath.Join(dir, name), data, 0o600) // the query would fail
+	}
+	if db.QueryRow("SELECT count(*) FROM sandboxes").Scan(&count) != nil {
+		return -1
+	}
+	return count
+}
+
+// files leaves out the cache, which is bounded, and the memory of
 // snapshots, which the block server keeps for the next start.
 func (n *node) files() map[string]int {
 	files := map[string]int{}
@@ -143,7 +165,6 @@ func (n *node) files() map[string]int {
 		case err != nil: // it has just gone
 		case path == "/cache":
 			return fs.SkipDir
-		case dir == "/endings/" && strings.HasSuffix(name, ".json"):
 		case dir == "/run/blocks/mnt/" && !strings.Contains(name, ".disk"):
 		case dir == "/run/vms/" || dir == "/run/blocks/mnt/" || dir == "/run/blocks/disks/" || dir == "/staging/uppers/":
 			if files[dir+"*"]++; entry.IsDir() {
@@ -178,7 +199,7 @@ func (n *node) firstRest(t *testing.T) (rest census) {
 		require.NoError(t, err)
 		pools, vmms := nodes[0].Capacity, spareVMMs+n.config.ready
 		rest = takeCensus(n)
-		if pools.SpareVMMs+pools.ReadySandboxes != vmms || rest.Processes[vmm] != vmms || rest.Namespaces != vmms+spareNetworks || rest.Links != rest.Namespaces {
+		if pools.SpareVMMs+pools.ReadySandboxes != vmms || rest.Processes[vmm] != vmms || rest.Namespaces != vmms+spareNetworks || rest.Links != rest.Namespaces || rest.Records != 0 {
 			return fmt.Errorf("%+v, %+v", pools, rest)
 		}
 		return nil
@@ -204,7 +225,7 @@ func TestTheCensusSeesASandbox(t *testing.T) {
 	eventually(t, "one more of everything", func() error {
 		now := takeCensus(n)
 		if now.Processes[vmm] != n.rest.Processes[vmm]+1 || now.Namespaces != n.rest.Namespaces+1 || now.Links != n.rest.Links+1 ||
-			now.Files["/run/vms/*"] != n.rest.Files["/run/vms/*"]+1 || now.Files["/staging/uppers/*"] != 1 ||
+			now.Files["/run/vms/*"] != n.rest.Files["/run/vms/*"]+1 || now.Files["/staging/uppers/*"] != 1 || now.Records != 1 ||
 			now.Cgroups != n.rest.Cgroups+len(cgroupsOf(b.vmms()[0])) {
 			return fmt.Errorf("found %+v, and at rest %+v", now, n.rest)
 		}

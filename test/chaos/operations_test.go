@@ -66,7 +66,7 @@ var operations = []operation{
 	},
 	{
 		name: "checkpoint", from: running, to: running, do: (*box).checkpoint, made: checkCheckpoint,
-		points: strings.Fields(capturePoints + "checkpoint.captured checkpoint.recorded upload.manifested checkpoint.named drop.unrecorded"),
+		points: strings.Fields(capturePoints + "checkpoint.captured checkpoint.recorded upload.manifested commit.stored commit.named commit.recorded drop.unrecorded"),
 	},
 	{
 		name: "rollback", from: running, to: running, replaces: true, made: checkCheckpoint,
@@ -130,16 +130,28 @@ func (b *box) rollback() error {
 
 // checkCheckpoint lets one whose answer was lost be absent, but not incomplete.
 func checkCheckpoint(b *box, _ bool, _ fault) {
+	all, err := b.node.Checkpoints(b.t.Context(), b.SandboxID)
 	if b.state() == gone {
+		if b.checkpointed || len(all) > 0 {
+			b.forkFailed()
+		}
 		return
 	}
-	all, err := b.node.Checkpoints(b.t.Context(), b.SandboxID)
 	require.NoError(b.t, err)
 	if b.checkpointed || len(all) > 0 {
 		b.run("rm /dev/shm/mark /data/mark")
 		require.NoError(b.t, b.rollback())
 		b.checkMarks()
 	}
+}
+
+// forkFailed starts a child from the checkpoint that has outlasted the sandbox, and then deletes that.
+func (b *box) forkFailed() {
+	results, err := b.node.Fork(b.t.Context(), b.SandboxID, api.Fork{CheckpointID: new(int64(1)), Timeout: anHour})
+	require.NoError(b.t, err)
+	require.Nil(b.t, results[0].Error)
+	(&box{Sandbox: *results[0].Sandbox, t: b.t, node: b.node, sums: b.sums}).checkMarks()
+	require.NoError(b.t, b.node.DeleteCheckpoint(b.t.Context(), b.SandboxID, 1))
 }
 
 // checkSnapshot lets one whose answer was lost be absent, but not incomplete.

@@ -75,6 +75,8 @@ func (b *box) send(c call) (outcome, error) {
 	method, path, body := http.MethodPost, "/"+c.verb, fmt.Sprintf(`{"timeout":%d}`, c.hours*3600)
 	if c.verb == "get" || c.verb == "delete" {
 		method, path, body = strings.ToUpper(c.verb), "", ""
+	} else if c.verb == "pause" {
+		body = ""
 	}
 	req, err := http.NewRequestWithContext(b.t.Context(), method, b.node.process.URL()+"/sandboxes/"+b.SandboxID+path, strings.NewReader(body))
 	if err != nil {

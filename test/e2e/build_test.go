@@ -105,10 +105,10 @@ func TestBuildFromPrivateImage(t *testing.T) {
 		n.startBuild(t, "thief", api.Recipe{FromImage: image, Registry: other}).fails(api.PhaseBase, "UNAUTHORIZED")
 	}
 	n.startBuild(t, "thief", api.Recipe{FromImage: reg.Host + "/absent", Registry: login}).fails(api.PhaseBase, "cannot pull image")
-	for _, suffix := range []string{".json", ".log"} {
-		text, err := os.ReadFile(n.path("builds", first.BuildID+suffix))
+	for _, file := range []string{"records.db", "records.db-wal", "builds/" + first.BuildID + ".log"} {
+		text, err := os.ReadFile(n.path(file))
 		require.NoError(t, err)
-		require.NotContains(t, string(text), registrytest.Password)
+		require.False(t, strings.Contains(string(text), registrytest.Password), file)
 	}
 
 	// A forced step runs again, those before it do not, and no layer is read again.

@@ -2,9 +2,11 @@ package e2e
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -14,6 +16,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	_ "modernc.org/sqlite"
 
 	"aenv/server/api"
 )
@@ -51,10 +54,32 @@ func (b *box) vmms() (pids []int) {
 func (n *node) awaitEmpty(t *testing.T) {
 	t.Helper()
 	await(t, "the node to free everything", func() bool {
-		records, _ := os.ReadDir(n.path("sandboxes"))
 		runs, _ := os.ReadDir(n.path("run", "vms"))
-		return len(records)+len(runs) == 0 && treeBytes(n.path("staging")) < 4096 && len(n.processes()) == 1
+		return len(runs) == 0 && treeBytes(n.path("staging")) < 4096 && len(n.processes()) == 1 && n.countRecords(t) == 0
 	})
+}
+
+// countRecords reads a copy of the node's database, and gives -1 if that was torn.
+func (n *node) countRecords(t *testing.T) (count int) {
+	t.Helper()
+	dir := t.TempDir()
+	defer os.RemoveAll(dir)
+	require.NoError(t, exec.Command("cp", n.path("records.db"), n.path("records.db-wal"), dir).Run())
+	db, err := sql.Open("sqlite", filepath.Join(dir, "records.db"))
+	require.NoError(t, err)
+	defer db.Close()
+	if db.QueryRow("SELECT count(*) FROM sandboxes").Scan(&count) != nil {
+		return -1
+	}
+	return count
+}
+
+// freezeRecords has every write to the node's database fail, or succeed again.
+func (n *node) freezeRecords(t *testing.T, frozen bool) {
+	t.Helper()
+	if out, err := exec.Command("chattr", map[bool]string{true: "+i", false: "-i"}[frozen], n.path("records.db-wal")).CombinedOutput(); err != nil {
+		t.Skipf("SKIPPED: this file system has no immutable files: %s", out)
+	}
 }
 
 func TestExpiryByDefault(t *testing.T) {
@@ -140,6 +165,38 @@ func TestRestart(t *testing.T) {
 	require.Equal(t, "paused", paused.info().State)
 	paused.resume()
 	require.Equal(t, "1", paused.run(count))
+}
+
+func TestRestartWithAGuestThatIsCutOff(t *testing.T) {
+	n := siblingNode(t, "")
+	deaf, neighbour := n.create(t, "base"), n.create(t, "base")
+	neighbour.startCounter()
+	deaf.run(`echo kept >file; sync; sudo setsid python3 -c '
+import fcntl, socket, struct, time
+time.sleep(1); fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"eth0", 0))' </dev/null &>/dev/null &`)
+	await(t, "eth0 to go down", func() bool {
+		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+		defer cancel()
+		_, err := n.Run(ctx, deaf.Sandbox, "true")
+		return err != nil
+	})
+	end := neighbour.info().EndAt
+	n.stop(t)
+	stopped := time.Now()
+	time.Sleep(time.Second)
+	down := time.Since(stopped)
+	n.start(t)
+	require.NotContains(t, n.logs(), "cannot resume", "the node serves before it has given that guest up")
+	require.Equal(t, "1", neighbour.run(count))
+	require.Greater(t, neighbour.info().EndAt.Sub(end), down)
+
+	_, err := n.Connect(t.Context(), deaf.SandboxID, api.Connect{})
+	require.Equal(t, http.StatusConflict, status(err))
+	require.ErrorContains(t, err, "the guest is the cause")
+	deaf.pause()
+	_, err = n.Connect(t.Context(), deaf.SandboxID, api.Connect{Memory: new(false)})
+	require.NoError(t, err)
+	require.Equal(t, "kept", deaf.run("cat file"))
 }
 
 func TestKilledDuringCommit(t *testing.T) {
@@ -229,20 +286,20 @@ func TestFailedPauseLeavesTheSandboxRunning(t *testing.T) {
 	require.Equal(t, "1", b.run("echo early >/dev/shm/early; "+count))
 
 	// The capture is taken and sealed, but the record cannot be written.
-	obstacle := n.path("sandboxes", b.SandboxID+".json.new")
-	require.NoError(t, os.Mkdir(obstacle, 0o700))
+	n.freezeRecords(t, true)
+	defer n.freezeRecords(t, false)
 	err := n.Pause(t.Context(), b.SandboxID)
 	require.Equal(t, http.StatusInternalServerError, status(err))
-	require.ErrorContains(t, err, "is a directory")
+	require.ErrorContains(t, err, "the node's records")
 	require.Equal(t, "2", b.run(count))
 
-	require.NoError(t, os.Remove(obstacle))
+	n.freezeRecords(t, false)
 	b.pause()
-	require.NoError(t, os.Mkdir(obstacle, 0o700))
+	n.freezeRecords(t, true)
 	_, err = n.Connect(t.Context(), b.SandboxID, api.Connect{})
 	require.Equal(t, http.StatusInternalServerError, status(err))
 	require.Equal(t, "paused", b.info().State, "a failed resume leaves it paused")
-	require.NoError(t, os.Remove(obstacle))
+	n.freezeRecords(t, false)
 	b.resume()
 	require.Equal(t, "3\nearly", b.run(count+"; cat /dev/shm/early"))
 }
