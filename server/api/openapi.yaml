@@ -1265,6 +1265,7 @@ components:
           enum: [deleted, expired, guest_shutdown, kernel_panic, guest_out_of_memory, host_out_of_memory, vmm_died, storage_failure, node_lost]
         message: {type: string}
         infrastructure: {type: boolean, description: "The fault was the service's. A guest cannot set this through its console."}
+        checkpointsUntil: {type: string, format: date-time, description: "How long its checkpoints can still be listed, read and forked."}
         console: {type: array, maxItems: 20, items: {type: string}, description: "The console's last lines, which the guest wrote."}
     SandboxLogEntry:
       type: object
