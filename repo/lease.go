@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"aenv/internal/wait"
 	"aenv/repo/store"
 )
 
@@ -83,7 +84,7 @@ func (l *lease) write(ctx context.Context, key string, data []byte) error {
 }
 
 func (l *lease) renew() {
-	for sleep(l.ctx, l.life/16) == nil {
+	for wait.For(l.ctx, l.life/16) {
 		_ = l.write(l.ctx, l.dir+renewedPart, nil) // there are more tries before it lapses
 	}
 }
@@ -193,13 +194,4 @@ func (r *Repo) deleteLease(ctx context.Context, p *postedLease) error {
 		}
 	}
 	return nil
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
 }

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"aenv/internal/wait"
 	"aenv/repo/store"
 )
 
@@ -59,16 +60,13 @@ func (p *pin) hold(ctx context.Context, keys ...string) error {
 	if _, err := p.post(ctx, keys); err != nil {
 		return err
 	}
-	for wait := 10 * time.Millisecond; ; wait = min(2*wait, 5*time.Second) {
-		condemned, err := p.condemned(ctx, keys)
-		if err != nil {
-			return err
-		} else if !condemned {
-			break
+	if err := wait.Retry(ctx, 10*time.Millisecond, 5*time.Second, func(int) error {
+		if condemned, err := p.condemned(ctx, keys); err != nil || !condemned {
+			return wait.Final(err)
 		}
-		if err := sleep(ctx, wait); err != nil {
-			return err
-		}
+		return errors.New("a collector may be deleting what is to be pinned")
+	}); err != nil {
+		return err
 	}
 	p.heldMu.Lock()
 	for _, key := range keys {

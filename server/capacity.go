@@ -11,11 +11,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"aenv/internal/wait"
 	"aenv/runtime"
 	"aenv/server/api"
 	"aenv/server/internal/admission"
 	"aenv/server/internal/sandbox"
-	"aenv/server/internal/template"
 )
 
 // AdmissionConfig says when starts wait. docs/capacity.md explains each setting.
@@ -43,14 +43,6 @@ const (
 	// emptying them may be what has eased it.
 	pressureHold = 10 * time.Second
 )
-
-func defaultAdmissionConfig() AdmissionConfig {
-	return AdmissionConfig{Queue: 1000, Wait: Duration{45 * time.Second}}
-}
-
-func defaultPoolConfig() PoolConfig {
-	return PoolConfig{Networks: 16, VMMs: 4, Sandboxes: map[string]int{template.Base: 2}}
-}
 
 func (c AdmissionConfig) check() error {
 	if c.Starting < 0 || c.Queue < 0 || c.MemoryReserve < 0 || c.DiskReserve < 0 {
@@ -142,12 +134,8 @@ func (n *node) keepPools(ctx context.Context) {
 	for _, p := range n.ready {
 		running.Go(func() { p.Run(ctx) })
 	}
-	for ticker := time.Tick(pressurePeriod); ; look() {
-		select {
-		case <-ticker:
-		case <-ctx.Done():
-			return
-		}
+	for wait.For(ctx, pressurePeriod) {
+		look()
 	}
 }
 

@@ -131,11 +131,14 @@ func DefaultConfig() Config {
 			FailedRetention: Duration{24 * time.Hour},
 			Images:          true, ImageRecheck: Duration{10 * time.Minute},
 		},
-		Storage:   StorageConfig{CacheSize: 10 << 30, Disks: "auto", CommitDelay: Duration{time.Second}, ReadDeadline: Duration{10 * time.Minute}},
-		GC:        GCConfig{Interval: Duration{6 * time.Hour}, Grace: Duration{repo.DefaultGrace}},
-		Build:     defaultBuildConfig(),
-		Admission: defaultAdmissionConfig(), Pool: defaultPoolConfig(),
-		Cluster: ClusterConfig{Listen: ":9000", Lease: Duration{30 * time.Second}}, Scheduler: SchedulerConfig{Listen: ":9090"},
+		Storage: StorageConfig{CacheSize: 10 << 30, Disks: "auto", CommitDelay: Duration{time.Second}, ReadDeadline: Duration{10 * time.Minute}},
+		GC:      GCConfig{Interval: Duration{6 * time.Hour}, Grace: Duration{repo.DefaultGrace}},
+		Build: BuildConfig{
+			Concurrency: 4, StepTimeout: Duration{time.Hour}, ReadyTimeout: Duration{10 * time.Minute}, MaxUpload: 10 << 30, Retention: Duration{7 * 24 * time.Hour},
+		},
+		Admission: AdmissionConfig{Queue: 1000, Wait: Duration{45 * time.Second}},
+		Pool:      PoolConfig{Networks: 16, VMMs: 4, Sandboxes: map[string]int{template.Base: 2}},
+		Cluster:   ClusterConfig{Listen: ":9000", Lease: Duration{30 * time.Second}}, Scheduler: SchedulerConfig{Listen: ":9090"},
 		Gateway: GatewayConfig{Listen: ":8080", LostAfter: Duration{5 * time.Minute}, Spread: 32},
 	}
 }

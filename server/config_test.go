@@ -3,6 +3,7 @@ package server
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -25,6 +26,12 @@ func TestEnvironmentBeatsFileBeatsDefaults(t *testing.T) {
 	require.Equal(t, want, c)
 }
 
+func TestAFileInUTF16(t *testing.T) {
+	c, err := load(t, "\xff\xfe"+strings.Join(strings.Split("listen = ':1'\r\n", ""), "\x00")+"\x00", nil)
+	require.NoError(t, err)
+	require.Equal(t, ":1", c.Listen)
+}
+
 func TestTheFileIsOptionalOnlyInTheHome(t *testing.T) {
 	env := map[string]string{"AENV_HOME": t.TempDir()}
 	getenv := func(name string) string { return env[name] }
@@ -38,24 +45,24 @@ func TestTheFileIsOptionalOnlyInTheHome(t *testing.T) {
 
 func TestBadSettingsAreNamed(t *testing.T) {
 	for text, cause := range map[string]string{
-		"\n[sandbox]\nmemroy_mb = 1":             "node.toml:3: unknown key sandbox.memroy_mb",
-		"listen = 127.0.0.1:8000":                "node.toml:1",
-		"listen = '8000'":                        "listen must be HOST:PORT",
-		"[sandbox]\ncpus = 'two'":                "node.toml:2: sandbox.cpus must be a whole number",
-		"[registry]\nmirrors = 'a'":              "registry.mirrors must be a list",
-		"listen = 8000":                          "listen must be text in quotes",
-		"runtime = qemu":                         "text needs quotes",
-		"\ufeffruntime = “qemu”":                 "node.toml:1: unexpected character U+201C",
-		"# é\r\nruntime =\u00a0'qemu'":           "node.toml:2: unexpected character U+00A0",
-		"[sandbox]\ncpus = 0":                    "sandbox.cpus",
-		"[sandbox]\nmemory_mb = 1023":            "sandbox.memory_mb",
-		"[sandbox]\nauto_pause_retention = 7":    "duration",
-		"[sandbox]\nauto_pause_retention = '7'":  "not a duration",
-		"[sandbox]\nstart_timeout = '-1s'":       "not a duration",
-		"[sandbox]\nstart_timeout = '0s'":        "above zero",
-		"[storage]\ncache_size = '1,5GB'":        "not a size",
-		"[storage]\ncache_size = -1":             "negative",
-		"\xff\xfel\x00i\x00s\x00t\x00e\x00n\x00": "UTF-8",
+		"\n[sandbox]\nmemroy_mb = 1":            "node.toml:3: unknown key sandbox.memroy_mb",
+		"listen = 127.0.0.1:8000":               "node.toml:1",
+		"listen = '8000'":                       "listen must be HOST:PORT",
+		"[sandbox]\ncpus = 'two'":               "node.toml:2: sandbox.cpus must be a whole number",
+		"[registry]\nmirrors = 'a'":             "registry.mirrors must be a list",
+		"listen = 8000":                         "listen must be text in quotes",
+		"runtime = qemu":                        "text needs quotes",
+		"\ufeffruntime = “qemu”":                "node.toml:1: unexpected character U+201C",
+		"# é\r\nruntime =\u00a0'qemu'":          "node.toml:2: unexpected character U+00A0",
+		"[sandbox]\ncpus = 0":                   "sandbox.cpus",
+		"[sandbox]\nmemory_mb = 1023":           "sandbox.memory_mb",
+		"[sandbox]\nauto_pause_retention = 7":   "duration",
+		"[sandbox]\nauto_pause_retention = '7'": "not a duration",
+		"[sandbox]\nstart_timeout = '-1s'":      "not a duration",
+		"[sandbox]\nstart_timeout = '0s'":       "above zero",
+		"[storage]\ncache_size = '1,5GB'":       "not a size",
+		"[storage]\ncache_size = -1":            "negative",
+		"domain = 'caf\xe9'":                    "UTF-8",
 	} {
 		_, err := load(t, text, nil)
 		require.ErrorContains(t, err, cause, text)

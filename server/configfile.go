@@ -1,35 +1,31 @@
 package server
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"regexp"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
+
+	"aenv/internal/textfile"
 )
 
 func (c *Config) readFile(path string) error {
-	data, err := os.ReadFile(path)
+	text, err := textfile.Read(path)
 	if err != nil {
 		return err
 	}
-	if !utf8.Valid(data) {
-		return fmt.Errorf("%s is not UTF-8 text: save it in that encoding", path)
-	}
-	data = bytes.TrimPrefix(data, []byte("\ufeff"))
-	err = toml.NewDecoder(bytes.NewReader(data)).DisallowUnknownFields().Decode(c)
+	err = toml.NewDecoder(strings.NewReader(text)).DisallowUnknownFields().Decode(c)
 	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
 		line, _ := unknown.Errors[0].Position()
 		return fmt.Errorf("%s:%d: unknown key %s", path, line, strings.Join(unknown.Errors[0].Key(), "."))
 	}
 	if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := bad.Position()
-		return fmt.Errorf("%s:%d: %s", path, line, explainTOML(bad, data))
+		return fmt.Errorf("%s:%d: %s", path, line, explainTOML(bad, text))
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
@@ -46,15 +42,15 @@ var (
 )
 
 // explainTOML words an error in the file's terms. It never quotes the line, which may hold the API key.
-func explainTOML(bad *toml.DecodeError, data []byte) string {
+func explainTOML(bad *toml.DecodeError, text string) string {
 	message := strings.TrimPrefix(bad.Error(), "toml: ")
 	if m := wrongType.FindStringSubmatch(message); m != nil && len(bad.Key()) > 0 {
 		return strings.Join(bad.Key(), ".") + " must be " + cmp.Or(typeNames[m[1]], "of another type")
 	}
 	// The parser names a character's first byte, which nobody typed.
 	line, column := bad.Position()
-	if lines := bytes.Split(data, []byte("\n")); line <= len(lines) && column <= len(lines[line-1]) {
-		if r, size := utf8.DecodeRune(lines[line-1][column-1:]); size > 1 {
+	if lines := strings.Split(text, "\n"); line <= len(lines) && column <= len(lines[line-1]) {
+		if r, size := utf8.DecodeRuneInString(lines[line-1][column-1:]); size > 1 {
 			return fmt.Sprintf("unexpected character %#U; retype it, with plain spaces and quotes", r)
 		}
 	}

@@ -9,7 +9,6 @@ import (
 	"net"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"aenv/internal/cluster"
 	"aenv/server/internal/gateway"
@@ -33,9 +32,9 @@ func RunGateway(ctx context.Context, c Config, options Options) error {
 	}
 	defer store.Close()
 	c.Listen = c.Gateway.Listen
-	front, err := listen(c, options.Log)
+	front, err := listen(c, "AENV_GATEWAY_LISTEN", options.Log)
 	if err != nil {
-		return errors.New(strings.ReplaceAll(err.Error(), "AENV_LISTEN", "AENV_GATEWAY_LISTEN"))
+		return err
 	}
 	defer front.close()
 	ctx, cancel := context.WithCancel(ctx)

@@ -2,27 +2,13 @@ package server
 
 import (
 	"cmp"
-	"errors"
-	"io/fs"
-	"os"
 	"runtime/debug"
-	"strings"
 
 	"github.com/google/uuid"
 
 	"aenv/server/api"
 	"aenv/server/internal/hostinfo"
 )
-
-// nodeID returns the home's identity, which it makes once.
-func (h home) nodeID() (string, error) {
-	data, err := os.ReadFile(h.path("node-id"))
-	if errors.Is(err, fs.ErrNotExist) {
-		data = []byte(uuid.NewString() + "\n")
-		err = writeFile(h.path("node-id"), data, 0o600)
-	}
-	return strings.TrimSpace(string(data)), err
-}
 
 // describer returns what /nodes calls to describe the node, but for its sandboxes.
 func (n *node) describer(h home, id string) func() (api.Node, error) {

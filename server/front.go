@@ -48,7 +48,8 @@ type front struct {
 
 func newFront(log *slog.Logger) *front { return &front{log: log, failed: make(chan error, 3)} }
 
-func listen(c Config, log *slog.Logger) (f *front, err error) {
+// listen opens the API at c.Listen, which the given variable sets.
+func listen(c Config, variable string, log *slog.Logger) (f *front, err error) {
 	f = newFront(log)
 	if c.TLS.Cert != "" {
 		if f.certificate, err = loadCertificate(c.TLS, log); err != nil {
@@ -56,7 +57,7 @@ func listen(c Config, log *slog.Logger) (f *front, err error) {
 		}
 	}
 	if f.api, err = net.Listen("tcp", c.Listen); err != nil {
-		return nil, fmt.Errorf("%w (AENV_LISTEN chooses another address)", err)
+		return nil, fmt.Errorf("%w (%s chooses another address)", err, variable)
 	}
 	if f.sandbox, err = listenForSandboxes(c, log); err != nil {
 		f.api.Close()

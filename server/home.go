@@ -13,8 +13,10 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 
+	"aenv/internal/textfile"
 	"aenv/repo"
 	"aenv/repo/location"
 	"aenv/runtime"
@@ -80,20 +82,14 @@ func (h home) openRepo(ctx context.Context) (*repo.Repo, error) {
 }
 
 // apiKey returns the configured key, or else the home's, which it makes once.
-func (h home) apiKey() (string, error) {
+func (h home) apiKey() (_ string, err error) {
 	key, path := h.APIKey, h.path("secrets", "api-key")
 	if key == "" {
-		data, err := os.ReadFile(path)
-		if errors.Is(err, fs.ErrNotExist) {
-			secret := make([]byte, 20)
-			rand.Read(secret)
-			data = []byte("e2b_" + hex.EncodeToString(secret) + "\n") // older SDKs take no other shape
-			err = writeFile(path, data, 0o600)
-		}
-		if err != nil {
+		secret := make([]byte, 20)
+		rand.Read(secret)
+		if key, err = readOrMake(path, "e2b_"+hex.EncodeToString(secret)); err != nil { // older SDKs take no other shape
 			return "", err
 		}
-		key = strings.TrimSpace(strings.TrimPrefix(string(data), "\ufeff"))
 	}
 	if key == "" || strings.ContainsFunc(key, func(c rune) bool { return c <= ' ' || c > '~' }) {
 		return "", fmt.Errorf("the API key (AENV_API_KEY, api_key or %s) must be printable ASCII without spaces, and not empty", path)
@@ -101,21 +97,21 @@ func (h home) apiKey() (string, error) {
 	return key, nil
 }
 
+// readOrMake returns the line in a file, which gets fresh if it is missing.
+func readOrMake(path, fresh string) (string, error) {
+	text, err := textfile.Read(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return fresh, writeFile(path, []byte(fresh+"\n"), 0o600)
+	}
+	return strings.TrimSpace(text), err
+}
+
 // writeFile makes a file appear whole or not at all.
 func writeFile(path string, data []byte, mode fs.FileMode) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	f, err := os.CreateTemp(filepath.Dir(path), ".new-*")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(f.Name())
-	_, err = f.Write(data)
-	if err := errors.Join(err, f.Chmod(mode), f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	return os.Rename(f.Name(), path)
+	return renameio.WriteFile(path, data, mode, renameio.WithStaticPermissions(mode), renameio.WithTempDir(filepath.Dir(path)))
 }
 
 // guestBinary finds aenv-guest: beside this program, or else the home's copy.

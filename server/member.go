@@ -17,6 +17,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"aenv/internal/cluster"
+	"aenv/internal/wait"
 	"aenv/server/api"
 	"aenv/server/internal/machine"
 	"aenv/server/internal/ownership"
@@ -90,20 +91,18 @@ func (c ClusterConfig) advertised(ctx context.Context, bound *net.TCPAddr, log *
 	} else if c.Advertise != "" || !bound.IP.IsUnspecified() {
 		return net.JoinHostPort(cmp.Or(c.Advertise, bound.IP.String()), strconv.Itoa(bound.Port)), nil
 	}
-	for tries := 0; ; tries++ {
-		conn, err := net.Dial("udp", c.Schedulers[tries%len(c.Schedulers)]) // which sends nothing
+	var address string
+	err := wait.Retry(ctx, time.Second, time.Second, func(try int) error {
+		conn, err := net.Dial("udp", c.Schedulers[(try-1)%len(c.Schedulers)]) // which sends nothing
 		if err == nil {
-			defer conn.Close()
-			return net.JoinHostPort(conn.LocalAddr().(*net.UDPAddr).IP.String(), strconv.Itoa(bound.Port)), nil
-		} else if tries%30 == 0 {
+			address = net.JoinHostPort(conn.LocalAddr().(*net.UDPAddr).IP.String(), strconv.Itoa(bound.Port))
+			conn.Close()
+		} else if try%30 == 1 {
 			log.Warn("waiting for a route to a scheduler", "error", err)
 		}
-		select {
-		case <-time.After(time.Second):
-		case <-ctx.Done():
-			return "", ctx.Err()
-		}
-	}
+		return err
+	})
+	return address, err
 }
 
 // regain follows a time without a lease: it gives up what has been taken, and lets the rest run on.

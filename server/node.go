@@ -8,24 +8,27 @@ import (
 	"time"
 
 	"aenv/blockdev/blockd"
+	"aenv/internal/pool"
 	"aenv/p2p"
 	"aenv/repo"
 	"aenv/runtime"
 	"aenv/runtime/detect"
 	"aenv/runtime/network/egress"
 	"aenv/server/internal/admission"
+	"aenv/server/internal/build"
 	"aenv/server/internal/machine"
 	"aenv/server/internal/observe"
-	"aenv/server/internal/pool"
 	"aenv/server/internal/records"
 	"aenv/server/internal/sandbox"
+	"aenv/server/internal/template"
 )
 
 // node is everything behind the routes.
 type node struct {
 	repo      *repo.Repo
 	host      *machine.Host
-	templates templates
+	templates *template.Catalog
+	builds    *build.Service
 	sandboxes *sandbox.Manager
 	survey    *observe.Survey
 	meter     *observe.Meter
@@ -56,11 +59,12 @@ func openNode(ctx context.Context, h home, db *records.DB, id string, options Op
 	n.meter = observe.NewMeter(n.survey, options.Log)
 	n.stopReviving = host.Blocks.Revive(options.BlockServer, h.blockConfig(), options.Log)
 	if n.member, err = join(ctx, h, id, host); err == nil {
-		n.templates, err = openTemplates(h, db, r, host)
+		n.templates, n.builds, err = openTemplates(h, db, r, host)
 	}
 	if err == nil {
 		if n.sandboxes, err = sandbox.Open(ctx, n.withPools(n.sandboxOptions(h, db), h.Pool)); err != nil {
-			n.templates.close()
+			n.builds.Close()
+			n.templates.Close()
 		}
 	}
 	if err != nil {
@@ -84,7 +88,7 @@ func (n *node) leave() {
 func (n *node) sandboxOptions(h home, db *records.DB) sandbox.Options {
 	c := h.Sandbox
 	o := sandbox.Options{
-		Host: sandbox.RealHost{Host: n.host}, Templates: n.templates.Templates, Names: n.repo, Owner: sandbox.Alone{},
+		Host: sandbox.RealHost{Host: n.host}, Templates: n.templates, Names: n.repo, Owner: sandbox.Alone{},
 		Records: db.Sandboxes, Endings: db.Endings, Node: db.Node, Log: n.host.Log, Meter: n.meter,
 		KeptEndings: c.KeptEndings, AutoPause: c.AutoPause, IdlePause: c.IdlePause.Duration,
 		AutoPauseRetention: c.AutoPauseRetention.Duration, SnapshotRetention: c.SnapshotRetention.Duration, FailedRetention: c.FailedRetention.Duration,
@@ -100,12 +104,15 @@ func (n *node) sandboxOptions(h home, db *records.DB) sandbox.Options {
 	return o
 }
 
+// chooseRuntime is replaced by the tests, which need no guest.
+var chooseRuntime = detect.Choose
+
 func openHost(ctx context.Context, h home, options Options) (*machine.Host, error) {
 	kernel, choices, err := h.vmOptions()
 	if err != nil {
 		return nil, err
 	}
-	rt, why, err := detect.Choose(ctx, choices)
+	rt, why, err := chooseRuntime(ctx, choices)
 	if err != nil {
 		return nil, err
 	}
@@ -149,7 +156,8 @@ func (h home) blockConfig() blockd.Config {
 
 // close pauses the running sandboxes and ends the block server, unless they are to run on.
 func (n *node) close(runOn bool) error {
-	n.templates.close()
+	n.builds.Close()
+	n.templates.Close()
 	if n.member != nil && !runOn {
 		n.sandboxes.Leave()
 	}

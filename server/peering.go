@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"aenv/internal/cluster"
+	"aenv/internal/wait"
 	"aenv/p2p"
 )
 
@@ -22,12 +23,7 @@ func (m *member) keepPeers(ctx context.Context) {
 	view := m.store.Watch(ctx, true, m.host.Log)
 	var told string // the key of the server that has the present list, which is new with each server
 	var known []*cluster.Node
-	for ticker := time.Tick(peeringPeriod); ; {
-		select {
-		case <-ticker:
-		case <-ctx.Done():
-			return
-		}
+	for wait.For(ctx, peeringPeriod) {
 		status, err := m.host.Blocks.Status(ctx)
 		if err != nil {
 			continue

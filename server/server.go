@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/google/uuid"
+
 	"aenv/blockdev/overlaybd"
 	"aenv/server/internal/fault"
 	"aenv/server/internal/page"
@@ -52,7 +54,7 @@ func Run(ctx context.Context, c Config, options Options) (err error) {
 	if err != nil {
 		return err
 	}
-	id, err := h.nodeID()
+	id, err := readOrMake(h.path("node-id"), uuid.NewString())
 	if err != nil {
 		return err
 	}
@@ -62,7 +64,7 @@ func Run(ctx context.Context, c Config, options Options) (err error) {
 	}
 	defer func() { err = errors.Join(err, db.Close()) }()
 	replies := &replay.Log{Table: db.Replies}
-	front, err := listen(c, options.Log)
+	front, err := listen(c, "AENV_LISTEN", options.Log)
 	if err != nil {
 		return err
 	}
@@ -73,7 +75,7 @@ func Run(ctx context.Context, c Config, options Options) (err error) {
 	}
 	restarting := func() bool { return errors.Is(context.Cause(ctx), ErrRestart) }
 	defer func() { err = errors.Join(err, n.close(restarting())) }()
-	if _, err := n.templates.Templates.Get(ctx, template.Base, template.Size{}); err != nil && !errors.Is(err, fault.ErrNotFound) && ctx.Err() == nil {
+	if _, err := n.templates.Get(ctx, template.Base, template.Size{}); err != nil && !errors.Is(err, fault.ErrNotFound) && ctx.Err() == nil {
 		options.Log.Error("the base template does not start", "error", err)
 	}
 	if ctx.Err() != nil {
@@ -93,7 +95,7 @@ func Run(ctx context.Context, c Config, options Options) (err error) {
 
 	endpoint := front.endpoint(c.Domain, key)
 	service := rest.Service{
-		Sandboxes: n.sandboxes, TemplateService: n.templates.TemplateService, Replies: replies, Node: n.describer(h, id),
+		Sandboxes: n.sandboxes, Templates: n.templates, Builds: n.builds, Replies: replies, Node: n.describer(h, id),
 		Inspector: rest.NewInspector(n.repo, remote.Open), Meter: n.meter, APIKey: key, Domain: endpoint.Domain, Log: options.Log,
 	}
 	if n.member != nil {

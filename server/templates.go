@@ -8,7 +8,6 @@ import (
 	"aenv/server/internal/build"
 	"aenv/server/internal/machine"
 	"aenv/server/internal/records"
-	"aenv/server/internal/rest"
 	"aenv/server/internal/template"
 )
 
@@ -19,13 +18,6 @@ type BuildConfig struct {
 	ReadyTimeout Duration `toml:"ready_timeout"`
 	MaxUpload    Bytes    `toml:"max_upload"`
 	Retention    Duration `toml:"retention"`
-}
-
-func defaultBuildConfig() BuildConfig {
-	return BuildConfig{
-		Concurrency: 4, StepTimeout: Duration{time.Hour}, ReadyTimeout: Duration{10 * time.Minute},
-		MaxUpload: 10 << 30, Retention: Duration{7 * 24 * time.Hour},
-	}
 }
 
 func (c BuildConfig) check() error {
@@ -40,10 +32,7 @@ func (c BuildConfig) check() error {
 	return nil
 }
 
-// templates is the part of a node that finds and makes templates.
-type templates struct{ rest.TemplateService }
-
-func openTemplates(h home, db *records.DB, r *repo.Repo, host *machine.Host) (templates, error) {
+func openTemplates(h home, db *records.DB, r *repo.Repo, host *machine.Host) (*template.Catalog, *build.Service, error) {
 	size, c := template.Size{CPUs: h.Sandbox.CPUs, MemoryMiB: h.Sandbox.MemoryMB}, h.Build
 	catalog := template.NewCatalog(r, host, template.Options{
 		Size: size, Registry: h.Registry, Retention: c.Retention.Duration, ReadyTimeout: c.ReadyTimeout.Duration, Warm: true,
@@ -55,13 +44,6 @@ func openTemplates(h home, db *records.DB, r *repo.Repo, host *machine.Host) (te
 	})
 	if err != nil {
 		catalog.Close()
-		return templates{}, err
 	}
-	return templates{rest.TemplateService{Templates: catalog, Builds: builds}}, nil
-}
-
-// close gives up the work in progress, and waits for its machines to stop.
-func (t templates) close() {
-	t.Builds.Close()
-	t.Templates.Close()
+	return catalog, builds, err
 }

@@ -31,7 +31,7 @@ func TestImportsPointDown(t *testing.T) {
 			if other, _, _ := strings.Cut(imported, "/"); ours && other != tree {
 				crossings++
 				require.Less(t, slices.Index(trees, other), slices.Index(trees, tree), "%s imports %s", path, imported)
-				require.NotEqual(t, "runtime", tree, "a runtime knows nothing of storage, yet %s imports %s", path, imported)
+				require.False(t, tree == "runtime" && other != "internal", "a runtime knows nothing of storage, yet %s imports %s", path, imported)
 			}
 		}
 		return nil

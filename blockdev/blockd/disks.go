@@ -60,10 +60,10 @@ func (f *frontend) reads() uint64 {
 }
 
 func (f *frontend) close() error {
-	if f.ublk == nil {
-		return nil
+	if f.ublk != nil {
+		f.ublk.Close()
 	}
-	return f.ublk.Close()
+	return nil
 }
 
 // disk is a device as other processes reach it.

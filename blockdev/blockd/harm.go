@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"aenv/blockdev/internal/fusefs"
+	"aenv/internal/wait"
 )
 
 // Harm is the latest request of each kind that the server has failed while a run
@@ -95,12 +96,8 @@ func (n noted) WriteAt(ctx context.Context, p []byte, off int64) error {
 	if errors.Is(err, syscall.ENOSPC) && n.failures.warned.CompareAndSwap(false, true) {
 		slog.Warn("a write waits for room in staging", "error", err)
 	}
-	for errors.Is(err, syscall.ENOSPC) && time.Since(began) < n.failures.deadline && ctx.Err() == nil {
-		select {
-		case <-time.After(roomPoll):
-			err = n.Device.WriteAt(ctx, p, off)
-		case <-ctx.Done():
-		}
+	for errors.Is(err, syscall.ENOSPC) && time.Since(began) < n.failures.deadline && wait.For(ctx, roomPoll) {
+		err = n.Device.WriteAt(ctx, p, off)
 	}
 	return n.failures.note(ctx, "write", began, err)
 }

@@ -6,7 +6,8 @@ import (
 	"fmt"
 	"os"
 	"syscall"
-	"time"
+
+	"aenv/internal/wait"
 )
 
 // tryLock takes a lock that lasts until the file is closed or the process dies.
@@ -29,11 +30,8 @@ func waitLock(ctx context.Context, path string) (*os.File, error) {
 		f, err := tryLock(path)
 		if !errors.Is(err, syscall.EWOULDBLOCK) {
 			return f, err
-		}
-		select {
-		case <-ctx.Done():
+		} else if !wait.For(ctx, pollInterval) {
 			return nil, fmt.Errorf("%s is held by another process: %w", path, ctx.Err())
-		case <-time.After(pollInterval):
 		}
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
+
+	"aenv/internal/wait"
 )
 
 // ErrDied marks a call that was lost with its server. Only a client that revives
@@ -59,31 +61,27 @@ func (c *Client) Revive(command []string, cfg Config, log *slog.Logger) (stop fu
 // replace tries until a server runs or ctx ends. It finishes a start that has begun,
 // so that no server is left without a client.
 func (c *Client) replace(ctx context.Context, command []string, cfg Config, log *slog.Logger) {
-	for wait := time.Second; ; wait = min(2*wait, revivalPatience/2) {
+	_ = wait.Retry(ctx, time.Second, revivalPatience/2, func(int) error {
 		start, cancel := context.WithTimeout(context.Background(), 2*revivalPatience)
+		defer cancel()
 		next, err := Start(start, command, cfg)
-		cancel()
-		if err == nil {
-			c.transport.CloseIdleConnections()
-			old := c.life.Swap(next.life.Load())
-			old.unwatch()
-			close(old.replaced)
-			log.Info("started a new block server")
-			c.undropped.Range(func(capture, _ any) bool {
-				if _, err := callOnce[struct{}](ctx, c, "drop", request{Capture: capture.(string)}); err == nil {
-					c.undropped.Delete(capture)
-				}
-				return true
-			})
-			return
+		if err != nil {
+			log.Error("cannot start a new block server, and will try again", "error", err)
+			return err
 		}
-		log.Error("cannot start a new block server, and will try again", "in", wait, "error", err)
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
-			return
-		}
-	}
+		c.transport.CloseIdleConnections()
+		old := c.life.Swap(next.life.Load())
+		old.unwatch()
+		close(old.replaced)
+		log.Info("started a new block server")
+		c.undropped.Range(func(capture, _ any) bool {
+			if _, err := callOnce[struct{}](ctx, c, "drop", request{Capture: capture.(string)}); err == nil {
+				c.undropped.Delete(capture)
+			}
+			return true
+		})
+		return nil
+	})
 }
 
 // outlast makes a call, and sees it through the death of one server.

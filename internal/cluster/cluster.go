@@ -163,13 +163,3 @@ func encode(record any) string {
 	data, _ := json.Marshal(record) // ours are all fit for JSON
 	return string(data)
 }
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}

@@ -13,6 +13,8 @@ import (
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"aenv/internal/wait"
 )
 
 // reportPeriod is the least time between two writes of a node's load.
@@ -39,20 +41,16 @@ type Membership struct {
 func (s *Store) Join(ctx context.Context, self Member, life time.Duration, log *slog.Logger) (*Membership, error) {
 	m := &Membership{ID: self.ID, store: s, life: life, changed: make(chan struct{}, 1)}
 	m.safeUntil.Store(new(time.Time))
-	for tries := 0; ; tries++ {
+	return m, wait.Retry(ctx, retryPause, retryPause, func(try int) error {
 		err := m.takeSlot(ctx)
 		if err == nil {
 			err = m.enter(ctx, self)
 		}
-		if err == nil {
-			return m, nil
-		} else if tries%20 == 0 {
+		if err != nil && try%20 == 1 {
 			log.Warn("waiting to join the cluster; check cluster.etcd and the token", "error", err)
 		}
-		if !sleep(ctx, retryPause) {
-			return nil, ctx.Err()
-		}
-	}
+		return err
+	})
 }
 
 // takeSlot finds the same slot each time, since none is ever given up.
@@ -185,7 +183,7 @@ func (m *Membership) regain(ctx context.Context, doubts <-chan struct{}, hooks H
 			return
 		}
 		for !m.Safe() || hooks.Regain(ctx) != nil {
-			if !sleep(ctx, retryPause) {
+			if !wait.For(ctx, retryPause) {
 				return
 			}
 		}

@@ -12,6 +12,8 @@ import (
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"aenv/internal/wait"
 )
 
 const viewPage = 1000
@@ -55,7 +57,7 @@ func (s *Store) Watch(ctx context.Context, nodesOnly bool, log *slog.Logger) *Vi
 		loading.Add(1)
 		loaded := sync.OnceFunc(loading.Done)
 		go func() {
-			for failures := 0; ctx.Err() == nil; sleep(ctx, retryPause) {
+			for failures := 0; ctx.Err() == nil; wait.For(ctx, retryPause) {
 				if err := v.follow(ctx, s, dir, loaded); err == nil {
 					failures = 0
 				} else if failures++; failures%20 == 1 && dir == nodesDir && ctx.Err() == nil {

@@ -12,6 +12,8 @@ import (
 	"regexp"
 	"slices"
 	"syscall"
+
+	"github.com/google/renameio/v2"
 )
 
 // A directory holds files named PREFIX + SHA-256, and a record that says which
@@ -21,10 +23,10 @@ const (
 	modulesPrefix = "modules-"
 	initrdPrefix  = "initrd-"
 	recordName    = "kernel.json"
-	partialName   = "boot.partial"
 )
 
-var ownName = regexp.MustCompile("^(" + imagePrefix + "|" + modulesPrefix + "|" + initrdPrefix + ")[0-9a-f]{64}$")
+// ownName also matches what a write that was cut short has left.
+var ownName = regexp.MustCompile(`^\.?(` + imagePrefix + "|" + modulesPrefix + "|" + initrdPrefix + `)[0-9a-f]{64}\d*$|^\.` + recordName + `\d+$`)
 
 type record struct {
 	Source  string `json:"source"` // digest of the image as it was given
@@ -86,15 +88,8 @@ func (d directory) write(name string, data []byte) error {
 	if old, err := readFile(d.join(name)); err == nil && bytes.Equal(old, data) {
 		return nil
 	}
-	file, err := os.OpenFile(d.join(partialName), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o644)
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(data)
-	if err := errors.Join(err, file.Chmod(0o644), file.Sync(), file.Close()); err != nil { // for any VMM's user
-		return errors.Join(err, os.Remove(file.Name()))
-	}
-	if err := os.Rename(file.Name(), d.join(name)); err != nil {
+	// The user of any VMM may read it.
+	if err := renameio.WriteFile(d.join(name), data, 0o644, renameio.WithStaticPermissions(0o644), renameio.WithTempDir(d.join("."))); err != nil {
 		return err
 	}
 	return d.file.Sync()
@@ -124,7 +119,7 @@ func (d directory) writeRecord(rec record) error {
 func (d directory) prune(keep ...string) error {
 	names, err := d.file.Readdirnames(0)
 	for _, name := range names {
-		if name == partialName || ownName.MatchString(name) && !slices.Contains(keep, name) {
+		if ownName.MatchString(name) && !slices.Contains(keep, name) {
 			err = errors.Join(err, os.Remove(d.join(name)))
 		}
 	}

@@ -120,12 +120,17 @@ func (c *Client) send(ctx context.Context, method, path string, in any) (_ *http
 		return resp, err
 	}
 	defer resp.Body.Close()
-	if body, err = io.ReadAll(resp.Body); err != nil {
-		return nil, err
+	return nil, refusal(method+" "+path, resp)
+}
+
+// refusal returns the error of an answer that is no success.
+func refusal(what string, resp *http.Response) error {
+	if resp.StatusCode < http.StatusMultipleChoices {
+		return nil
 	}
 	failure := &api.Error{Code: resp.StatusCode, Message: resp.Status}
-	_ = json.Unmarshal(body, failure) // the status has to do
-	return nil, fmt.Errorf("%s %s: %w", method, path, failure)
+	_ = json.NewDecoder(resp.Body).Decode(failure) // the status has to do
+	return fmt.Errorf("%s: %w", what, failure)
 }
 
 func (c *Client) do(ctx context.Context, method, path string, in any) error {

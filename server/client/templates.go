@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"aenv/internal/wait"
 	"aenv/server/api"
 )
 
@@ -106,12 +106,7 @@ func (c *Client) Upload(ctx context.Context, to api.Upload, tar io.Reader, size 
 		return fmt.Errorf("upload: %w", err)
 	}
 	defer resp.Body.Close()
-	if resp.StatusCode >= http.StatusMultipleChoices {
-		failure := &api.Error{Code: resp.StatusCode, Message: resp.Status}
-		_ = json.NewDecoder(resp.Body).Decode(failure) // the status has to do
-		return fmt.Errorf("upload: %w", failure)
-	}
-	return nil
+	return refusal("upload", resp)
 }
 
 // StartBuild gives a build its recipe, and returns while it runs.
@@ -146,11 +141,8 @@ func (c *Client) WaitBuild(ctx context.Context, template, buildID string, show f
 			return status.Reason
 		case status.Status == api.BuildError:
 			return &api.BuildFailure{Message: "the build failed"}
-		}
-		select {
-		case <-ctx.Done():
+		case !wait.For(ctx, buildPoll):
 			return ctx.Err()
-		case <-time.After(buildPoll):
 		}
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net/http"
 	"strings"
 	"time"
@@ -12,12 +11,13 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
 	"aenv/blockdev/registry"
+	"aenv/internal/wait"
 )
 
 // A request is tried this often, with pauses that double.
 const (
 	attempts   = 5
-	firstPause = 100 * time.Millisecond
+	firstPause = 150 * time.Millisecond
 )
 
 // holdOff is how long a mirror that gave no answer is asked last.
@@ -66,19 +66,15 @@ func classify(err error) error {
 // try calls do on the mirrors and then the origin until one succeeds, and starts
 // over a few times while any of them may recover.
 func (r *Repository) try(ctx context.Context, do func(*endpoint) error) error {
-	for attempt, pause := 1, firstPause; ; attempt, pause = attempt+1, 2*pause {
+	return wait.Retry(ctx, firstPause, firstPause<<attempts, func(attempt int) error {
 		again, err := r.tryEach(ctx, do)
 		if !again {
-			return err
+			return wait.Final(err)
 		} else if attempt == attempts {
-			return marked{err, registry.ErrUnavailable}
+			return wait.Final(marked{err, registry.ErrUnavailable})
 		}
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("%w: %w", context.Cause(ctx), err)
-		case <-time.After(pause/2 + rand.N(pause)):
-		}
-	}
+		return err
+	})
 }
 
 // tryEach returns an error that is permanent only if all the failures were.

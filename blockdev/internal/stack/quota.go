@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"log/slog"
 	"syscall"
-	"time"
 
 	"aenv/blockdev/internal/lsmt"
+	"aenv/internal/wait"
 	"aenv/repo/staging"
 )
 
@@ -66,10 +66,8 @@ func (q *Quota) Admit(ctx context.Context, s *Stack, off, length int64) error {
 				slog.Warn("a write waits for the store", "volume", s.name, "offset", off, "error", err)
 				warned = true
 			}
-			select {
-			case <-ctx.Done():
+			if !wait.For(ctx, slowestRetry) {
 				return fmt.Errorf("%w: earlier captures fill the disk quota: %w", context.Cause(ctx), err)
-			case <-time.After(slowestRetry):
 			}
 		}
 	}

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math/rand/v2"
 	"os"
 	"slices"
 	"sync"
@@ -16,6 +15,7 @@ import (
 
 	"aenv/blockdev/internal/lsmt"
 	"aenv/cache"
+	"aenv/internal/wait"
 	"aenv/repo"
 	"aenv/repo/staging"
 )
@@ -154,21 +154,16 @@ func (s *Stack) read(ctx context.Context, p []byte, off int64, files []staging.F
 // readCommitted waits out a failing store, because a failed read can cost the VM
 // its life.
 func (s *Stack) readCommitted(ctx context.Context, p []byte, off int64, volume *repo.Volume) error {
-	for delay := firstRetry; ; delay = min(2*delay, slowestRetry) {
+	return wait.Retry(ctx, firstRetry, slowestRetry, func(try int) error {
 		opened, err := s.open(ctx, volume)
 		if err == nil {
 			err = opened.ReadAt(ctx, p, off)
 		}
 		if err == nil || errors.Is(err, cache.ErrMiss) || errors.Is(err, repo.ErrCorrupt) || errors.Is(err, repo.ErrVersion) || errors.Is(err, repo.ErrInvalid) {
-			return err
-		}
-		if delay == firstRetry && ctx.Err() == nil {
+			return wait.Final(err)
+		} else if try == 1 && ctx.Err() == nil {
 			slog.Warn("a read waits for the store", "volume", s.name, "offset", off, "error", err)
 		}
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("%w: %w", context.Cause(ctx), err)
-		case <-time.After(delay/2 + rand.N(delay/2)):
-		}
-	}
+		return err
+	})
 }

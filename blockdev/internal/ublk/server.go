@@ -11,12 +11,15 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"golang.org/x/sys/unix"
+
+	"aenv/internal/pool"
+	"aenv/internal/wait"
 )
 
 // Sector divides the size of every disk.
@@ -27,8 +30,8 @@ const (
 	// last asked for has sparesPerSize devices in reserve.
 	spareSizes    = 4
 	sparesPerSize = 3
-	// refillDelay keeps the making of a spare out of the start that took the last one.
-	refillDelay = 250 * time.Millisecond
+	// fillDelay keeps the making of spares out of the start that first asked for their size.
+	fillDelay = 250 * time.Millisecond
 )
 
 // Device is the content of a disk. Calls are concurrent, cover whole sectors inside
@@ -59,13 +62,14 @@ type Server struct {
 	holder  holder
 	reads   atomic.Uint64
 
-	taken   chan struct{}
-	closing chan struct{}
 	working sync.WaitGroup
+	mu      sync.Mutex
+	spares  *simplelru.LRU[int64, spares] // by their size
+}
 
-	mu     sync.Mutex
-	sizes  []int64 // the latest first
-	spares []*Disk
+type spares struct {
+	*pool.Pool[*Disk]
+	stop context.CancelFunc
 }
 
 // Open removes the devices that a dead server left, and tries a new one out.
@@ -74,14 +78,15 @@ func Open(cfg Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{cfg: cfg, control: c, holder: holder{command: cfg.Holder}, taken: make(chan struct{}, 1), closing: make(chan struct{})}
+	s := &Server{cfg: cfg, control: c, holder: holder{command: cfg.Holder}}
+	s.spares, _ = simplelru.NewLRU(spareSizes, func(_ int64, old spares) { old.stop() }) // fails only for a size below 1
 	if s.owner, err = clean(c, cfg.Dir); err == nil {
 		err = s.try()
 	}
 	if err != nil {
-		return nil, errors.Join(err, s.Close())
+		s.Close()
+		return nil, err
 	}
-	s.working.Go(s.refill)
 	return s, nil
 }
 
@@ -152,81 +157,32 @@ func (s *Server) Add(label string, device Device) (*Disk, error) {
 func (s *Server) take(size int64) *Disk {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.sizes = slices.Insert(slices.DeleteFunc(s.sizes, func(other int64) bool { return other == size }), 0, size)
-	s.sizes = s.sizes[:min(len(s.sizes), spareSizes)]
-	select {
-	case s.taken <- struct{}{}:
-	default:
+	if known, ok := s.spares.Get(size); ok {
+		d, _ := known.Take(pool.Any)
+		return d
 	}
-	return s.pick(func(d *Disk) bool { return d.size == size })
-}
-
-// pick removes the oldest spare that matches. It needs s.mu.
-func (s *Server) pick(match func(*Disk) bool) *Disk {
-	i := slices.IndexFunc(s.spares, match)
-	if i < 0 {
-		return nil
-	}
-	d := s.spares[i]
-	s.spares = slices.Delete(s.spares, i, i+1)
-	return d
-}
-
-func (s *Server) refill() {
-	for {
-		select {
-		case <-s.closing:
-			return
-		case <-s.taken:
-		}
-		for delay, more := refillDelay, true; more; delay = 0 {
-			select {
-			case <-s.closing:
-				return
-			case <-time.After(delay):
-			}
-			var err error
-			if more, err = s.adjust(); err != nil {
-				slog.Warn("cannot keep spare disks", "error", err)
-			}
+	warn := func(err error) {
+		if err != nil {
+			slog.Warn("cannot keep spare disks", "error", err)
 		}
 	}
-}
-
-// adjust removes or makes one spare, and reports whether it did.
-func (s *Server) adjust() (bool, error) {
-	s.mu.Lock()
-	unwanted := s.pick(func(d *Disk) bool { return !slices.Contains(s.sizes, d.size) })
-	counts := map[int64]int{}
-	for _, d := range s.spares {
-		counts[d.size]++
-	}
-	size := slices.MinFunc(s.sizes, func(a, b int64) int { return counts[a] - counts[b] })
-	s.mu.Unlock()
-	if unwanted != nil {
-		return true, unwanted.destroy()
-	}
-	if counts[size] >= sparesPerSize {
-		return false, nil
-	}
-	d, err := s.newDisk(size)
-	if err != nil {
-		return false, err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.spares = append(s.spares, d)
-	return true, nil
+	p := pool.New(pool.Recipe[*Disk]{
+		Size: sparesPerSize, Make: func(context.Context) (*Disk, error) { return s.newDisk(size) }, Discard: func(d *Disk) { warn(d.destroy()) }, Failed: warn,
+	})
+	ctx, stop := context.WithCancel(context.Background())
+	s.spares.Add(size, spares{p, stop})
+	s.working.Go(func() {
+		if wait.For(ctx, fillDelay) {
+			p.Run(ctx)
+		}
+	})
+	return nil
 }
 
 // Close returns once all devices are gone. Remove all disks first.
-func (s *Server) Close() (err error) {
-	close(s.closing)
+func (s *Server) Close() {
+	s.spares.Purge()
 	s.working.Wait()
-	for _, d := range s.spares {
-		err = errors.Join(err, d.destroy())
-	}
 	s.holder.close()
 	s.control.close()
-	return err
 }

@@ -1,15 +1,16 @@
 package oss
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net"
 	"net/http"
 	"time"
 
+	"aenv/internal/wait"
 	"aenv/repo/store"
 )
 
@@ -28,28 +29,30 @@ func (e final) Unwrap() error { return e.error }
 
 // do calls attempt until it succeeds, fails for good or has been tried enough.
 func (s *Store) do(ctx context.Context, verb, key string, attempt func() error) error {
-	for n, backoff := 1, firstBackoff; ctx.Err() == nil; n, backoff = n+1, min(2*backoff, maxBackoff) {
-		err := s.findCredentials(ctx)
+	err := wait.Retry(ctx, firstBackoff, maxBackoff, func(n int) error {
+		err := ctx.Err()
+		if err == nil {
+			err = s.findCredentials(ctx)
+		}
 		if err == nil {
 			err = attempt()
 		}
 		switch {
 		case err == nil:
-			return nil
 		case ctx.Err() != nil:
-			continue
+			return wait.Final(ctx.Err())
 		case n < min(deniedAttempts, s.attempts) && replyOf(err).code == "AccessDenied":
 		case !temporary(err) || s.attempts == 1:
-			return s.failed(verb, key, s.explain(ctx, err))
+			return wait.Final(s.explain(ctx, err))
 		case n == s.attempts:
-			return s.failed(verb, key, fmt.Errorf("gave up after %d attempts: %w", n, s.explain(ctx, err)))
+			return wait.Final(fmt.Errorf("gave up after %d attempts: %w", n, s.explain(ctx, err)))
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(backoff/2 + rand.N(backoff/2)):
-		}
+		return err
+	})
+	if err != nil {
+		return s.failed(verb, key, cmp.Or(ctx.Err(), err))
 	}
-	return s.failed(verb, key, ctx.Err())
+	return nil
 }
 
 func (s *Store) failed(verb, key string, err error) error {

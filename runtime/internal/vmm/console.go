@@ -108,16 +108,20 @@ func (c *console) tail(limit int64) []byte {
 	return data[:n]
 }
 
-// finish reads what an exited VMM left, and returns its last lines, without
-// control characters, as the end of an error message.
-func (c *console) finish() string {
+// Quote is the end of an error message: a console's last lines, without control characters.
+type Quote string
+
+func (q Quote) Error() string { return string(q) }
+
+// finish reads what an exited VMM left.
+func (c *console) finish() Quote {
 	// The end of file comes at once, unless a child of the VMM holds the FIFO.
 	_ = c.fifo.SetReadDeadline(time.Now().Add(time.Second))
 	<-c.drained
 	return quote(string(c.tail(logKeep)))
 }
 
-func quote(log string) string {
+func quote(log string) Quote {
 	log = strings.TrimSpace(strings.Map(func(r rune) rune {
 		if r == '\n' || unicode.IsPrint(r) {
 			return r
@@ -137,7 +141,7 @@ func quote(log string) string {
 			fmt.Fprintf(&quoted, "\n%.*s", quoteWidth, line)
 		}
 	}
-	return quoted.String()
+	return Quote(quoted.String())
 }
 
 func (c *console) close() {

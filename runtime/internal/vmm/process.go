@@ -140,9 +140,9 @@ func (p *Process) supervise(status func() string) {
 	switch {
 	case p.stopped.Load():
 	case p.group != nil && p.group.OutOfMemory():
-		p.err = fmt.Errorf("%s exited: %w%s", p.Runtime, ErrOutOfMemory, last)
+		p.err = fmt.Errorf("%s exited: %w%w", p.Runtime, ErrOutOfMemory, last)
 	default:
-		p.err = fmt.Errorf("%s exited%s%s", p.Runtime, how, last)
+		p.err = fmt.Errorf("%s exited%s%w", p.Runtime, how, last)
 	}
 	p.release()
 	close(p.done)

@@ -15,6 +15,7 @@ import (
 	"sync"
 	"time"
 
+	"aenv/internal/pool"
 	"aenv/runtime/network"
 )
 
@@ -33,7 +34,7 @@ type Router struct {
 	host      *host
 	upstreams *upstreams
 	log       *slog.Logger
-	pool      *pool
+	pool      *pool.Pool[*Link]
 	stop      context.CancelFunc
 	chores    sync.WaitGroup
 
@@ -50,10 +51,13 @@ func Open(options Options, ready int, log *slog.Logger) (*Router, error) {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	r := &Router{guards: g, log: log, stop: stop, upstreams: newUpstreams(g.resolvers)}
-	r.pool = newPool(ready, r.newLink)
+	r.pool = pool.New(pool.Recipe[*Link]{
+		Size: ready, Make: func(context.Context) (*Link, error) { return r.newLink() }, Discard: func(l *Link) { _ = l.Close() },
+		Failed: func(err error) { log.Warn("cannot make a network ahead of need", "error", err) },
+	})
 	if !options.Offline {
 		if r.host, err = openHost(log); err == nil {
-			err = r.pool.addOne() // which shows that the kernel has all that a link needs
+			err = r.tryLink()
 		}
 		if err != nil {
 			_ = r.Close()
@@ -63,8 +67,17 @@ func Open(options Options, ready int, log *slog.Logger) (*Router, error) {
 		r.warnOfPortlessEntries(options.Open)
 		r.chores.Go(func() { r.maintain(ctx) })
 	}
-	r.chores.Go(func() { r.pool.refill(ctx) })
+	r.chores.Go(func() { r.pool.Run(ctx) })
 	return r, nil
+}
+
+// tryLink shows that the kernel has all that a link needs.
+func (r *Router) tryLink() error {
+	l, err := r.newLink()
+	if err != nil {
+		return err
+	}
+	return l.Close()
 }
 
 func (r *Router) warnOfPortlessEntries(open []string) {
@@ -83,12 +96,15 @@ func (r *Router) warnOfPortlessEntries(open []string) {
 
 // Get returns an unused link on which the rules hold. The caller closes it.
 func (r *Router) Get(rules Rules) (*Link, error) {
-	if _, err := rules.compile(); err != nil {
-		return nil, err
-	}
-	l, err := r.pool.get()
+	_, err := rules.compile()
 	if err != nil {
 		return nil, err
+	}
+	l, ready := r.pool.Take(pool.Any)
+	if !ready {
+		if l, err = r.newLink(); err != nil {
+			return nil, err
+		}
 	}
 	if err := l.Begin(rules); err != nil {
 		_ = l.Close()
@@ -98,7 +114,7 @@ func (r *Router) Get(rules Rules) (*Link, error) {
 }
 
 // Suspend releases the links in stock and makes no more, until it is called with false.
-func (r *Router) Suspend(suspended bool) { r.pool.suspend(suspended) }
+func (r *Router) Suspend(suspended bool) { r.pool.Suspend(suspended) }
 
 func (r *Router) newLink() (*Link, error) {
 	ns, err := network.New()
@@ -174,7 +190,6 @@ func (r *Router) takeEnded() (ended []uplink) {
 func (r *Router) Close() error {
 	r.stop()
 	r.chores.Wait()
-	r.pool.drain()
 	if r.host == nil {
 		return nil
 	}

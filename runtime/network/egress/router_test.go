@@ -209,7 +209,7 @@ func TestPool(t *testing.T) {
 	descriptors := func() int { return len(must(os.ReadDir("/proc/self/fd"))) }
 	fds, goroutines := descriptors(), runtime.NumGoroutine()
 	r := must(Open(Options{}, 2, slog.New(slog.DiscardHandler)))
-	full := func() bool { return len(r.pool.ready) == 2 }
+	full := func() bool { return r.pool.Len() == 2 }
 	await(t, "a full pool", full)
 	links := map[slot]*Link{}
 	for range 5 {
@@ -227,9 +227,6 @@ func TestPool(t *testing.T) {
 
 func BenchmarkLink(b *testing.B) {
 	r := open(b, Options{})
-	r.stop() // so that only the benchmark fills the pool
-	r.chores.Wait()
-	r.pool.ready = make(chan *Link, 1)
 	list := Rules{Deny: noInternet, Allow: []string{"pypi.org", "*.pythonhosted.org", "198.51.100.0/24"}}
 	steps := func(name string, before func(), step func()) {
 		b.Run(name, func(b *testing.B) {
@@ -244,9 +241,9 @@ func BenchmarkLink(b *testing.B) {
 	l := must(r.Get(Rules{}))
 	defer func() { l.Close() }()
 	steps("Make", func() { l.Close() }, func() { l = must(r.newLink()) })
-	stock := func() { l.Close(); check(r.pool.addOne()) }
-	steps("Get", stock, func() { l = must(r.Get(Rules{})) })
-	steps("GetWithRules", stock, func() { l = must(r.Get(list)) })
+	fresh := func() { l.Close(); l = must(r.newLink()) }
+	steps("Begin", fresh, func() { check(l.Begin(Rules{})) })
+	steps("BeginWithRules", fresh, func() { check(l.Begin(list)) })
 	steps("SetRules", func() { check(l.SetRules(Rules{})) }, func() { check(l.SetRules(list)) })
 	steps("Close", func() { l.Close(); l = must(r.Get(list)) }, func() { l.Close() })
 }

@@ -83,30 +83,19 @@ func (s *Service) closeJob(j *job) {
 func (s *Service) runJob(ctx context.Context, j *job, name string, t task) {
 	w := s.opts.Repo.NewWriter(ctx, repo.WriterOptions{})
 	defer w.Close()
-	if j.err = s.takeTurn(ctx, j.log); j.err == nil {
+	if !s.turns.TryAcquire(1) {
+		j.log(levelInfo, api.PhaseBase, "Queued: this node is running as many builds as its build.concurrency allows")
+		j.err = s.turns.Acquire(ctx, 1)
+	}
+	if j.err == nil {
 		j.result, j.err = s.execute(ctx, w, name, t, j.log)
-		<-s.turns
+		s.turns.Release(1)
 	}
 	s.jobsMu.Lock()
 	s.closeJob(j)
 	s.jobsMu.Unlock()
 	close(j.done)
 	<-ctx.Done()
-}
-
-func (s *Service) takeTurn(ctx context.Context, log logger) error {
-	select {
-	case s.turns <- struct{}{}:
-		return nil
-	default:
-	}
-	log.info(api.PhaseBase, "Queued: this node is running as many builds as its build.concurrency allows")
-	select {
-	case s.turns <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }
 
 // log is a logger.

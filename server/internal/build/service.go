@@ -19,6 +19,10 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/google/uuid"
+	"golang.org/x/sync/semaphore"
+
+	"aenv/internal/wait"
 	"aenv/repo"
 	"aenv/server/api"
 	"aenv/server/internal/fault"
@@ -63,7 +67,7 @@ type Service struct {
 	Uploads *Uploads
 
 	opts  Options
-	turns chan struct{}                           // one element for each job that runs
+	turns *semaphore.Weighted                     // of jobs
 	logs  *lru.Cache[string, []api.BuildLogEntry] // of finished builds that are being read
 
 	ctx  context.Context
@@ -84,7 +88,7 @@ func Open(opts Options) (*Service, error) {
 		return nil, err
 	}
 	s := &Service{
-		Uploads: uploads, opts: opts, turns: make(chan struct{}, opts.Concurrency),
+		Uploads: uploads, opts: opts, turns: semaphore.NewWeighted(int64(opts.Concurrency)),
 		jobs: map[template.Key]*job{}, builds: map[string][]*build{},
 	}
 	s.logs, _ = lru.New[string, []api.BuildLogEntry](16) // fails only for a size below one
@@ -96,12 +100,8 @@ func Open(opts Options) (*Service, error) {
 	}
 	s.ctx, s.stop = context.WithCancelCause(context.Background())
 	s.work.Go(func() {
-		for s.ctx.Err() == nil {
+		for ; s.ctx.Err() == nil; wait.For(s.ctx, tidyInterval) {
 			s.tidy(time.Now())
-			select {
-			case <-s.ctx.Done():
-			case <-time.After(tidyInterval):
-			}
 		}
 	})
 	return s, nil
@@ -120,7 +120,7 @@ func (s *Service) Create(spec Spec) (Record, error) {
 	spec.Size = template.Size{
 		CPUs: cmp.Or(spec.Size.CPUs, s.opts.DefaultSize.CPUs), MemoryMiB: cmp.Or(spec.Size.MemoryMiB, s.opts.DefaultSize.MemoryMiB),
 	}
-	id := template.NewBuildID()
+	id := uuid.NewString()
 	b := s.newBuild(id)
 	b.Record = Record{Version: recordVersion, ID: id, Spec: spec, Created: time.Now().UTC()}
 	if err := checkSpec(spec, b.ID); err != nil {

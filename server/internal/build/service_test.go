@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/google/uuid"
 	"github.com/stretchr/testify/require"
 
 	"aenv/repo"
@@ -87,7 +88,7 @@ func TestRecordsEndAndGo(t *testing.T) {
 	require.ErrorContains(t, s.Start("app", b.ID, api.Recipe{FromTemplate: "base"}), "its status is error")
 
 	// A damaged record does not keep the node from starting.
-	require.NoError(t, s.opts.Records.Put(template.NewBuildID(), []byte("{")))
+	require.NoError(t, s.opts.Records.Put(uuid.NewString(), []byte("{")))
 	again, err := Open(s.opts)
 	require.NoError(t, err)
 	defer again.Close()

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"aenv/internal/wait"
 	"aenv/repo"
 	"aenv/server/api"
 	"aenv/server/internal/fault"
@@ -120,20 +121,18 @@ func (c *chain) advance(ctx context.Context, st stage, image *repo.Image) error 
 }
 
 // whenRoom repeats a capture while staging is full, which the commits of others mend.
-func whenRoom(ctx context.Context, capture func() (string, error), say func(string)) (string, error) {
-	for began, told := time.Now(), false; ; told = true {
-		name, err := capture()
-		if !errors.Is(err, fault.ErrBusy) || time.Since(began) > roomTimeout {
-			return name, err
-		} else if !told {
+func whenRoom(ctx context.Context, capture func() (string, error), say func(string)) (name string, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, roomTimeout)
+	defer cancel()
+	err := wait.Retry(ctx, roomPause, roomPause, func(try int) (err error) {
+		if name, err = capture(); !errors.Is(err, fault.ErrBusy) {
+			return wait.Final(err)
+		} else if try == 1 {
 			say("Waiting for room in the node's staging area")
 		}
-		select {
-		case <-ctx.Done():
-			return "", ctx.Err()
-		case <-time.After(roomPause):
-		}
-	}
+		return err
+	})
+	return name, err
 }
 
 // save commits a capture into the cache while the next step runs. Saves end in

@@ -16,6 +16,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/google/renameio/v2"
+
 	"aenv/server/api"
 )
 
@@ -24,7 +26,7 @@ const (
 	TicketLife = time.Hour
 	// uploadLife is how long an upload is kept after it was last asked for.
 	uploadLife    = 24 * time.Hour
-	partialPrefix = "partial-"
+	partialPrefix = "." // as renameio names them
 )
 
 // Uploads keeps the archives of COPY steps, by the hashes that clients give
@@ -68,25 +70,23 @@ func (u *Uploads) Put(hash, ticket string, archive io.Reader, size int64) error 
 	case size > u.limit:
 		return tooLarge
 	}
-	f, err := os.CreateTemp(u.dir, partialPrefix)
+	f, err := renameio.TempFile(u.dir, filepath.Join(u.dir, hash))
 	if err != nil {
 		return err
 	}
-	defer os.Remove(f.Name())
+	defer f.Cleanup() //nolint:errcheck // or else tidy does
 	n, err := io.Copy(f, io.LimitReader(archive, u.limit+1))
 	if _, ours := errors.AsType[*fs.PathError](err); err != nil && !ours {
 		err = invalid("the upload broke off: %w", err)
 	} else if n > u.limit {
 		err = tooLarge
 	} else if err == nil {
-		err = f.Sync()
+		err = f.CloseAtomicallyReplace()
 	}
-	if err = errors.Join(err, f.Close()); errors.Is(err, syscall.ENOSPC) {
+	if errors.Is(err, syscall.ENOSPC) {
 		return &api.Error{Code: http.StatusInsufficientStorage, Message: "the node's disk has no room for the upload"}
-	} else if err != nil {
-		return err
 	}
-	return os.Rename(f.Name(), filepath.Join(u.dir, hash))
+	return err
 }
 
 func (u *Uploads) open(hash string) (*os.File, error) {

@@ -7,11 +7,11 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
-	"net/url"
 	"time"
 
 	"github.com/gorilla/mux"
 	"github.com/hashicorp/golang-lru/v2/expirable"
+	"golang.org/x/sync/semaphore"
 
 	"aenv/internal/cluster"
 	"aenv/server/api"
@@ -41,12 +41,12 @@ type Gateway struct {
 	// unfit are the identities that have lately refused a template.
 	unfit *expirable.LRU[string, []string]
 	// searches bounds the searches for a signed URL's sandbox, which ask every node for anybody.
-	searches chan struct{}
+	searches *semaphore.Weighted
 }
 
 // New returns a gateway.
 func New(o Options) *Gateway {
-	return &Gateway{Options: o, unfit: expirable.NewLRU[string, []string](1024, nil, time.Minute), searches: make(chan struct{}, 8)}
+	return &Gateway{Options: o, unfit: expirable.NewLRU[string, []string](1024, nil, time.Minute), searches: semaphore.NewWeighted(8)}
 }
 
 // handler writes an answer, or returns the error that is to be one.
@@ -136,14 +136,6 @@ func (g *Gateway) before(next http.Handler) http.Handler {
 		}
 		return g.toGuest(w, r, target)
 	})
-}
-
-func pathID(r *http.Request) string {
-	id, err := url.PathUnescape(mux.Vars(r)["id"])
-	if err != nil {
-		return mux.Vars(r)["id"]
-	}
-	return id
 }
 
 func answer(w http.ResponseWriter, body any) error {

@@ -113,7 +113,7 @@ func (g *Gateway) list(w http.ResponseWriter, r *http.Request) error {
 
 func (g *Gateway) latestMetrics(w http.ResponseWriter, r *http.Request) error {
 	var owners []*cluster.Node
-	for id := range strings.SplitSeq(strings.Join(r.URL.Query()["sandbox_ids"], ","), ",") {
+	for _, id := range rest.List(r.URL.Query(), "sandbox_ids") {
 		if n := g.View.Node(g.View.Owner(id).Node); n != nil && !slices.Contains(owners, n) {
 			owners = append(owners, n)
 		}

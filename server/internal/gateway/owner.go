@@ -13,6 +13,8 @@ import (
 	"aenv/server/api"
 	"aenv/server/internal/fault"
 	"aenv/server/internal/proxy"
+	"aenv/server/internal/rest"
+	"aenv/server/internal/sandbox"
 	"aenv/server/internal/template"
 )
 
@@ -23,20 +25,11 @@ const (
 	lookTime = time.Second
 )
 
-// lost is the error for a sandbox whose node has stayed away.
-type lost struct{ api.Ending }
-
-func (l lost) Error() string {
-	return `sandbox "` + l.SandboxID + `" was not found: it failed (` + l.Reason + `, infrastructure): ` + l.Message
-}
-
-func (lost) Unwrap() error { return fault.ErrNotFound }
-
 func (g *Gateway) toSandbox(w http.ResponseWriter, r *http.Request) error {
 	verb := r.URL.Path[strings.LastIndexByte(r.URL.Path, '/')+1:]
 	resumes := r.Method == http.MethodPost && (verb == "connect" || verb == "resume" || verb == "rollback")
-	err := g.relay(w, r, func(x *exchange) (*http.Response, error) { return g.follow(x, pathID(r), resumes) })
-	if gone, ok := errors.AsType[lost](err); ok && verb == "ending" {
+	err := g.relay(w, r, func(x *exchange) (*http.Response, error) { return g.follow(x, rest.PathID(r), resumes) })
+	if gone, ok := errors.AsType[sandbox.Gone](err); ok && verb == "ending" {
 		return answer(w, gone.Ending)
 	}
 	return err
@@ -44,9 +37,9 @@ func (g *Gateway) toSandbox(w http.ResponseWriter, r *http.Request) error {
 
 // toReader sends a checkpoint's reader to its sandbox, and any other anywhere.
 func (g *Gateway) toReader(w http.ResponseWriter, r *http.Request) error {
-	for _, name := range []string{pathID(r), r.URL.Query().Get("from")} {
-		if rest, ok := strings.CutPrefix(name, template.CheckpointDir); ok {
-			id, _, _ := strings.Cut(rest, "/")
+	for _, name := range []string{rest.PathID(r), r.URL.Query().Get("from")} {
+		if below, ok := strings.CutPrefix(name, template.CheckpointDir); ok {
+			id, _, _ := strings.Cut(below, "/")
 			return g.relay(w, r, func(x *exchange) (*http.Response, error) { return g.follow(x, id, false) })
 		}
 	}
@@ -63,8 +56,7 @@ func (g *Gateway) toGuest(w http.ResponseWriter, r *http.Request, t *proxy.Targe
 	r.Header.Set(api.HeaderSandboxPort, strconv.Itoa(t.Port))
 	err := g.relay(w, r, func(x *exchange) (*http.Response, error) { return g.follow(x, t.ID, false) })
 	if errors.Is(err, fault.ErrNotFound) {
-		_, cause, _ := strings.Cut(err.Error(), "was not found")
-		return &api.Error{Code: http.StatusBadGateway, Message: proxy.NotFound + cause, SandboxID: t.ID}
+		return proxy.NotFound(t.ID, err)
 	}
 	return err
 }
@@ -90,7 +82,8 @@ func (g *Gateway) follow(x *exchange, id string, resumes bool) (*http.Response, 
 		// The claim keeps a resume from taking effect on two nodes, even if the first has got it.
 		away := node == nil || errors.Is(err, errUnsent) || err != nil && resumes && ctx.Err() == nil
 		full := resumes && refusal != nil && refusal.Code == http.StatusTooManyRequests
-		unknown := refusal != nil && strings.Contains(refusal.Message, "was not found")
+		// The proxy names a port only if it has the sandbox.
+		unknown := refusal != nil && (refusal.Code == http.StatusNotFound || refusal.Code == http.StatusBadGateway && refusal.Port == 0)
 		if !away && !full && !unknown || hop == maxHops || !x.repeatable() {
 			return resp, err
 		}
@@ -152,17 +145,15 @@ func (g *Gateway) absence(id string, claim cluster.Claim) error {
 	if time.Since(since) < g.LostAfter {
 		return fault.New(fault.ErrBusy, "node %s, which has sandbox %.64q, is out of reach", claim.Node, id)
 	}
-	return lost{api.Ending{SandboxID: id, EndedAt: since.UTC(), Reason: api.NodeLost, Message: "its node " + claim.Node + " has left the cluster", Infrastructure: true}}
+	return sandbox.Gone{Ending: api.Ending{SandboxID: id, EndedAt: since.UTC(), Reason: api.NodeLost, Message: "its node " + claim.Node + " has left the cluster", Infrastructure: true}}
 }
 
 // signer asks every node.
 func (g *Gateway) signer(r *http.Request) (id string, ok bool) {
-	select {
-	case g.searches <- struct{}{}:
-		defer func() { <-g.searches }()
-	case <-r.Context().Done():
+	if g.searches.Acquire(r.Context(), 1) != nil {
 		return "", false
 	}
+	defer g.searches.Release(1)
 	answers, _ := gather[string](r.Context(), g, g.View.Nodes(), cluster.SignPath+"/"+r.Method+"?"+r.URL.Query().Encode())
 	for _, a := range answers {
 		id = cmp.Or(id, a.body)

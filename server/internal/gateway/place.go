@@ -31,7 +31,7 @@ func (g *Gateway) create(w http.ResponseWriter, r *http.Request) error {
 		Count             int
 		Children          []struct{}
 	}](r)
-	wish := cluster.Wish{Template: template.SnapshotID(cmp.Or(pathID(r), body.TemplateID, body.Image)), Count: min(cmp.Or(body.Count, len(body.Children)), rest.MaxFork)}
+	wish := cluster.Wish{Template: template.SnapshotID(cmp.Or(rest.PathID(r), body.TemplateID, body.Image)), Count: min(cmp.Or(body.Count, len(body.Children)), rest.MaxFork)}
 	key := r.Header.Get(api.HeaderIdempotency)
 	return g.relay(w, r, func(x *exchange) (resp *http.Response, err error) {
 		wish.Unfit, _ = g.unfit.Get(wish.Template)
@@ -87,7 +87,7 @@ func (g *Gateway) choose(ctx context.Context, wish cluster.Wish, key string) (no
 
 // fork spreads a large one over several nodes, at the price of a commit.
 func (g *Gateway) fork(w http.ResponseWriter, r *http.Request) error {
-	id, ctx, body := pathID(r), r.Context(), rest.Peek[api.VariedFork](r)
+	id, ctx, body := rest.PathID(r), r.Context(), rest.Peek[api.VariedFork](r)
 	count := *cmp.Or(body.Count, new(int64(len(body.Children))))
 	owner := g.View.Node(g.View.Owner(id).Node)
 	if g.Spread == 0 || count <= int64(g.Spread) || owner == nil || len(g.View.Nodes()) < 2 || r.Header.Get(api.HeaderIdempotency) != "" {
@@ -143,7 +143,7 @@ func (g *Gateway) spawn(ctx context.Context, spawn rest.Spawn, owner *cluster.No
 
 // toBuilder sends all about one template to one node, which has the records of its builds.
 func (g *Gateway) toBuilder(w http.ResponseWriter, r *http.Request) error {
-	name := pathID(r)
+	name := rest.PathID(r)
 	if name == "" {
 		body := rest.Peek[api.NewBuild](r)
 		name = cmp.Or(body.Name, body.Alias)
@@ -166,9 +166,9 @@ func (g *Gateway) toAny(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (g *Gateway) toNode(w http.ResponseWriter, r *http.Request) error {
-	node := g.View.Node(pathID(r))
+	node := g.View.Node(rest.PathID(r))
 	if node == nil {
-		return fault.New(fault.ErrNotFound, "node %.64q was not found", pathID(r))
+		return fault.New(fault.ErrNotFound, "node %.64q was not found", rest.PathID(r))
 	}
 	return g.toFirst(w, r, []*cluster.Node{node})
 }

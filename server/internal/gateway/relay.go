@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"log"
 	"net/http"
 	"net/http/httptrace"
 	"net/http/httputil"
@@ -16,6 +15,7 @@ import (
 	"aenv/internal/cluster"
 	"aenv/server/api"
 	"aenv/server/internal/fault"
+	"aenv/server/internal/proxy"
 )
 
 const (
@@ -42,14 +42,11 @@ type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
-var quiet = log.New(io.Discard, "", 0)
-
 // relay streams both ways between the client and the node that route gets an answer from.
-func (g *Gateway) relay(w http.ResponseWriter, r *http.Request, route func(*exchange) (*http.Response, error)) (failed error) {
+func (g *Gateway) relay(w http.ResponseWriter, r *http.Request, route func(*exchange) (*http.Response, error)) error {
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
-	proxy := httputil.ReverseProxy{
-		FlushInterval: -1, ErrorLog: quiet,
+	return proxy.Stream(w, r.WithContext(ctx), httputil.ReverseProxy{
 		Rewrite: func(pr *httputil.ProxyRequest) {
 			pr.Out.URL.RawQuery = pr.In.URL.RawQuery
 			if pr.SetXForwarded(); pr.In.Header.Get("X-Forwarded-Proto") == "https" {
@@ -57,20 +54,8 @@ func (g *Gateway) relay(w http.ResponseWriter, r *http.Request, route func(*exch
 			}
 			pr.Out.Header.Set(cluster.HeaderDomain, g.Domain)
 		},
-		Transport:    roundTripper(func(out *http.Request) (*http.Response, error) { return route(&exchange{gateway: g, request: out}) }),
-		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) { failed = err },
-	}
-	// Without this, an answer that starts early would cut the request's body off.
-	_ = http.NewResponseController(w).EnableFullDuplex()
-	proxy.ServeHTTP(w, r.WithContext(ctx))
-	// In full duplex, net/http breaks a connection whose body is drained any later.
-	if r.ProtoMajor == 1 && r.ContentLength != 0 && r.Header.Get("Upgrade") == "" {
-		if failed == nil {
-			_ = http.NewResponseController(w).Flush()
-		}
-		r.Body.Close()
-	}
-	return failed
+		Transport: roundTripper(func(out *http.Request) (*http.Response, error) { return route(&exchange{gateway: g, request: out}) }),
+	})
 }
 
 // repeatable reports whether the request can still be sent whole.

@@ -9,10 +9,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
-
 	"aenv/blockdev/blockd"
 	"aenv/internal/crash"
+	"aenv/internal/wait"
 	"aenv/runtime"
 	"aenv/server/internal/fault"
 )
@@ -135,9 +134,8 @@ func (m *Machine) explain(err error) error {
 }
 
 // begin waits for room as long as captures in progress have reserved some.
-func (m *Machine) begin(ctx context.Context, capture string, diskOnly bool) (blockd.Target, error) {
-	var refusal error
-	target, err := backoff.Retry(ctx, func() (target blockd.Target, err error) {
+func (m *Machine) begin(ctx context.Context, capture string, diskOnly bool) (target blockd.Target, _ error) {
+	err := wait.Retry(ctx, roomPoll, roomPoll, func(int) (err error) {
 		others := m.host.reserving.Add(1) > 1
 		if diskOnly {
 			err = m.host.Blocks.BeginDisks(ctx, m.run, capture)
@@ -145,14 +143,10 @@ func (m *Machine) begin(ctx context.Context, capture string, diskOnly bool) (blo
 			target, err = m.host.Blocks.Begin(ctx, m.run, capture)
 		}
 		if err != nil && (m.host.reserving.Add(-1) > 0 || others) && errors.Is(err, blockd.ErrFull) {
-			refusal = err
-			return target, err
+			return err
 		}
-		return target, backoff.Permanent(err)
-	}, backoff.WithBackOff(&backoff.ExponentialBackOff{InitialInterval: roomPoll, MaxInterval: roomPoll, Multiplier: 1, RandomizationFactor: 0.5}))
-	if err != nil && ctx.Err() != nil {
-		err = cmp.Or(refusal, err)
-	}
+		return wait.Final(err)
+	})
 	return target, err
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"aenv/internal/wait"
 	"aenv/repo"
 	"aenv/runtime/guest"
 )
@@ -20,13 +21,8 @@ const (
 
 // keepDiscarding returns when the machine has ended.
 func (m *Machine) keepDiscarding() {
-	for {
-		select {
-		case <-m.alive.Done():
-			return
-		case <-time.After(discardEvery):
-			m.discard(m.host.Timeout, discardWhileRunning, false)
-		}
+	for wait.For(m.alive, discardEvery) {
+		m.discard(m.host.Timeout, discardWhileRunning, false)
 	}
 }
 

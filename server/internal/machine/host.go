@@ -16,13 +16,13 @@ import (
 	"time"
 
 	"aenv/blockdev/blockd"
+	"aenv/internal/pool"
 	"aenv/repo"
 	"aenv/runtime"
 	"aenv/runtime/boot"
 	"aenv/runtime/guest"
 	"aenv/runtime/network/egress"
 	"aenv/server/internal/admission"
-	"aenv/server/internal/pool"
 )
 
 // Host starts machines. Its methods may run concurrently.

@@ -86,7 +86,7 @@ func (m *Machine) RoundTrip(req *http.Request) (*http.Response, error) {
 // otherwise let a silent guest prolong for ever.
 type askerKey struct{}
 
-func (m *Machine) dial(ctx context.Context, _, address string) (conn net.Conn, err error) {
+func (m *Machine) dial(ctx context.Context, _, address string) (net.Conn, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(ctx.Value(askerKey{}).(context.Context), cancel)()
@@ -95,23 +95,18 @@ func (m *Machine) dial(ctx context.Context, _, address string) (conn net.Conn, e
 	if err != nil {
 		return nil, err
 	}
-	err = m.whileAlive(ctx, func(ctx context.Context) error {
-		conn, err = m.link.Namespace().Dial(ctx, port)
+	return ask(ctx, m, func(ctx context.Context) (net.Conn, error) {
+		conn, err := m.link.Namespace().Dial(ctx, port)
 		if errors.Is(err, syscall.ECONNREFUSED) && !m.hideLocalhost {
-			conn, err = m.guest.DialLoopback(ctx, port)
+			return m.guest.DialLoopback(ctx, port)
 		}
-		return err
+		return conn, err
 	})
-	return conn, err
 }
 
 // Run runs a command in the guest.
-func (m *Machine) Run(ctx context.Context, cmd guest.Command) (result guest.Result, err error) {
-	err = m.whileAlive(ctx, func(ctx context.Context) error {
-		result, err = m.guest.Run(ctx, cmd)
-		return err
-	})
-	return result, err
+func (m *Machine) Run(ctx context.Context, cmd guest.Command) (guest.Result, error) {
+	return ask(ctx, m, func(ctx context.Context) (guest.Result, error) { return m.guest.Run(ctx, cmd) })
 }
 
 // Health asks whether the guest's daemon answers.
@@ -121,21 +116,13 @@ func (m *Machine) Health(ctx context.Context) error { return m.whileAlive(ctx, m
 func (m *Machine) Idle(ctx context.Context) error { return m.whileAlive(ctx, m.guest.Idle) }
 
 // Metrics reads the guest's counters.
-func (m *Machine) Metrics(ctx context.Context) (metrics guest.Metrics, err error) {
-	err = m.whileAlive(ctx, func(ctx context.Context) error {
-		metrics, err = m.guest.Metrics(ctx)
-		return err
-	})
-	return metrics, err
+func (m *Machine) Metrics(ctx context.Context) (guest.Metrics, error) {
+	return ask(ctx, m, m.guest.Metrics)
 }
 
 // Preload reads files into the guest's cache, as guest.Client.Preload does.
 func (m *Machine) Preload(ctx context.Context, files []guest.CachedFile, budget int64) (grown int64, err error) {
-	err = m.whileAlive(ctx, func(ctx context.Context) error {
-		grown, err = m.guest.Preload(ctx, files, budget)
-		return err
-	})
-	return grown, err
+	return ask(ctx, m, func(ctx context.Context) (int64, error) { return m.guest.Preload(ctx, files, budget) })
 }
 
 // SetEgress replaces the rules of what the guest may reach.
@@ -144,15 +131,21 @@ func (m *Machine) SetEgress(rules egress.Rules) error { return m.link.SetRules(r
 // Egress returns the rules in force, with the answers that the guest may have cached.
 func (m *Machine) Egress() egress.Rules { return m.link.Rules() }
 
-// whileAlive ends a call to the guest when the VMM exits, and then says why it did.
-func (m *Machine) whileAlive(ctx context.Context, call func(context.Context) error) error {
+// ask ends a call to the guest when the VMM exits, and then says why it did.
+func ask[T any](ctx context.Context, m *Machine, call func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(m.alive, cancel)()
-	err := call(ctx)
+	answer, err := call(ctx)
 	if cause := m.Err(); err != nil && cause != nil {
-		return fmt.Errorf("the guest stopped: %w", cause)
+		err = fmt.Errorf("the guest stopped: %w", cause)
 	}
+	return answer, err
+}
+
+// whileAlive is ask for a call without an answer.
+func (m *Machine) whileAlive(ctx context.Context, call func(context.Context) error) error {
+	_, err := ask(ctx, m, func(ctx context.Context) (any, error) { return nil, call(ctx) })
 	return err
 }
 

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"aenv/internal/wait"
 	"aenv/server/internal/fault"
 )
 
@@ -23,12 +24,7 @@ const (
 // Time that it waits for storage, for a CPU or for the node's lease does not count.
 func (m *Machine) blameIfSilent(ctx context.Context) error {
 	var own, waited time.Duration
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(silenceTick):
-		}
+	for wait.For(ctx, silenceTick) {
 		before := waited
 		waited = waitedForCPU(m.vm.PID())
 		if harm, err := m.harm(); err == nil && !harm.Waiting && !m.host.tethers.holds(m) {
@@ -38,6 +34,7 @@ func (m *Machine) blameIfSilent(ctx context.Context) error {
 			return ErrSilent
 		}
 	}
+	return nil
 }
 
 // waitedForCPU adds up the time that a process's threads have been ready but not running.

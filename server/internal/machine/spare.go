@@ -6,9 +6,9 @@ import (
 	"errors"
 	"os"
 
+	"aenv/internal/pool"
 	"aenv/runtime"
 	"aenv/runtime/network/egress"
-	"aenv/server/internal/pool"
 )
 
 // Spare is a VMM that waits in a network of its own for any machine to restore.

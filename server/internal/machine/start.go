@@ -139,13 +139,11 @@ func (m *Machine) start(ctx context.Context, l Launch, useSpare bool) error {
 	if err := m.init(ctx, l.Init); err != nil || !m.booted {
 		return err
 	}
-	return m.whileAlive(ctx, func(ctx context.Context) (err error) {
-		if m.model.KernelInfo, err = m.guest.KernelInfo(ctx); errors.Is(err, guest.ErrRefused) {
-			h.Log.Warn("a guest's free pages will be stored, as its kernel does not describe itself", "run", l.Run, "error", err)
-			return nil
-		}
-		return err
-	})
+	if m.model.KernelInfo, err = ask(ctx, m, m.guest.KernelInfo); errors.Is(err, guest.ErrRefused) {
+		h.Log.Warn("a guest's free pages will be stored, as its kernel does not describe itself", "run", l.Run, "error", err)
+		return nil
+	}
+	return err
 }
 
 func runtimeExtents(extents []blockd.Extent) []runtime.Extent {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"aenv/blockdev/blockd"
+	"aenv/internal/wait"
 	"aenv/server/api"
 	"aenv/server/internal/fault"
 )
@@ -105,12 +106,7 @@ func (m *Meter) Glance(ctx context.Context) api.Overview {
 func (m *Meter) Report(ctx context.Context, interval time.Duration) {
 	var told api.Overview
 	told.Storage = new(api.StorageFacts)
-	for ticker := time.Tick(interval); ; {
-		select {
-		case <-ticker:
-		case <-ctx.Done():
-			return
-		}
+	for wait.For(ctx, interval) {
 		o := m.Glance(ctx)
 		if o.Storage == nil || o.Sandboxes == told.Sandboxes && *o.Storage == *told.Storage {
 			continue

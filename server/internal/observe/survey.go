@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"aenv/internal/wait"
 	"aenv/repo"
 	"aenv/server/api"
 )
@@ -34,7 +35,7 @@ func (s *Survey) ask() {
 
 // Run ends with ctx.
 func (s *Survey) Run(ctx context.Context, r *repo.Repo, log *slog.Logger) {
-	for {
+	for ctx.Err() == nil {
 		select {
 		case <-s.asked:
 		case <-ctx.Done():
@@ -50,10 +51,6 @@ func (s *Survey) Run(ctx context.Context, r *repo.Repo, log *slog.Logger) {
 		} else if ctx.Err() == nil {
 			log.Warn("cannot measure the repository", "error", err)
 		}
-		select {
-		case <-time.After(max(minRest, restFactor*time.Since(began))):
-		case <-ctx.Done():
-			return
-		}
+		wait.For(ctx, max(minRest, restFactor*time.Since(began)))
 	}
 }

@@ -25,12 +25,9 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, m sandbox.Machin
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	defer context.AfterFunc(m.Alive(), cancel)()
-	proxy := httputil.ReverseProxy{
-		Transport:     m,
-		FlushInterval: -1,
-		BufferPool:    &buffers,
-		ErrorLog:      quiet,
-		Rewrite:       func(pr *httputil.ProxyRequest) { p.rewrite(pr, t, ingress) },
+	_ = Stream(w, r.WithContext(ctx), httputil.ReverseProxy{
+		Transport: m,
+		Rewrite:   func(pr *httputil.ProxyRequest) { p.rewrite(pr, t, ingress) },
 		ModifyResponse: func(resp *http.Response) error {
 			if resp.StatusCode < http.StatusContinue {
 				return fmt.Errorf("status %d", resp.StatusCode)
@@ -44,7 +41,7 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, m sandbox.Machin
 			failure := &api.Error{Code: http.StatusBadGateway, SandboxID: t.ID, Port: t.Port}
 			switch {
 			case m.Alive().Err() != nil:
-				failure.Message = p.absence(t.ID)
+				failure = p.absence(t)
 			case errors.Is(err, syscall.ECONNREFUSED):
 				failure.Message = portClosed
 			default:
@@ -52,15 +49,26 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, m sandbox.Machin
 			}
 			rest.WriteError(w, failure)
 		},
+	})
+}
+
+// Stream has a proxy pass a request and its answer on without buffering. If that has no
+// ErrorHandler, a failure is returned, and no answer has begun.
+func Stream(w http.ResponseWriter, r *http.Request, proxy httputil.ReverseProxy) (failed error) {
+	if proxy.FlushInterval, proxy.BufferPool, proxy.ErrorLog = -1, &buffers, quiet; proxy.ErrorHandler == nil {
+		proxy.ErrorHandler = func(_ http.ResponseWriter, _ *http.Request, err error) { failed = err }
 	}
 	// Without this, an answer that starts early would cut the request's body off.
 	_ = http.NewResponseController(w).EnableFullDuplex()
-	proxy.ServeHTTP(w, r.WithContext(ctx))
+	proxy.ServeHTTP(w, r)
 	// In full duplex, net/http breaks a connection whose body is drained any later.
 	if r.ProtoMajor == 1 && r.ContentLength != 0 && r.Header.Get("Upgrade") == "" {
-		_ = http.NewResponseController(w).Flush()
+		if failed == nil {
+			_ = http.NewResponseController(w).Flush()
+		}
 		r.Body.Close()
 	}
+	return failed
 }
 
 func (p *Proxy) rewrite(pr *httputil.ProxyRequest, t *Target, ingress sandbox.Ingress) {

@@ -14,7 +14,7 @@ import (
 
 // The SDKs look for "was not found" and "port is not open" in a 502.
 const (
-	NotFound   = "The sandbox was not found"
+	notFound   = "The sandbox was not found"
 	portClosed = "The sandbox is running but port is not open"
 )
 
@@ -54,24 +54,28 @@ func NothingElse() http.Handler {
 	})
 }
 
-// absence says that a sandbox has taken no traffic, and if it has failed, why.
-func (p *Proxy) absence(id string) string {
-	s, err := p.Sandboxes.Get(id)
+// NotFound is the answer for a sandbox that is not there, with the cause if err is a sandbox.Gone.
+func NotFound(id string, err error) *api.Error {
+	answer := &api.Error{Code: http.StatusBadGateway, Message: notFound, SandboxID: id}
 	if gone, ok := errors.AsType[sandbox.Gone](err); ok {
-		return NotFound + ": " + gone.Cause()
-	} else if err == nil && s.Shown() == sandbox.Running {
-		return "The sandbox was paused or rolled back during this request, and is running again"
+		answer.Message += ": " + gone.Cause()
 	}
-	return NotFound
+	return answer
+}
+
+// absence says why a sandbox has taken no traffic.
+func (p *Proxy) absence(t *Target) *api.Error {
+	s, err := p.Sandboxes.Get(t.ID)
+	if err == nil && s.Shown() == sandbox.Running {
+		return &api.Error{Code: http.StatusBadGateway, Message: "The sandbox was paused or rolled back during this request, and is running again", SandboxID: t.ID, Port: t.Port}
+	}
+	return NotFound(t.ID, err)
 }
 
 func (p *Proxy) serve(w http.ResponseWriter, r *http.Request, t *Target) *api.Error {
-	gone := func() *api.Error {
-		return &api.Error{Code: http.StatusBadGateway, Message: p.absence(t.ID), SandboxID: t.ID}
-	}
 	s, err := p.Sandboxes.Get(t.ID)
 	if err != nil {
-		return gone()
+		return NotFound(t.ID, err)
 	}
 	admitted := s.TrafficToken == "" || equal(r.Header.Get(api.HeaderTrafficToken), s.TrafficToken)
 	if !admitted && t.Port != guest.Port {
@@ -89,7 +93,7 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request, t *Target) *api.Er
 		case m != nil && (!probe || s.IdlePause == 0):
 			p.forward(w, r, m, t, s.Ingress)
 		case !p.runs(t.ID):
-			refusal = gone()
+			refusal = p.absence(t)
 		case probe: // it would keep the sandbox awake, or be lost in its pause
 			w.WriteHeader(http.StatusNoContent)
 		default:
@@ -97,7 +101,7 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request, t *Target) *api.Er
 		}
 	})
 	if errors.Is(err, fault.ErrNotFound) {
-		return gone()
+		return p.absence(t)
 	} else if err != nil {
 		return &api.Error{Code: http.StatusServiceUnavailable, Message: "The sandbox could not be resumed; its logs say why", SandboxID: t.ID}
 	}

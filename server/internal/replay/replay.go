@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"aenv/internal/wait"
 	"aenv/server/internal/records"
 )
 
@@ -99,12 +100,7 @@ func (l *Log) save(key string, e entry) error {
 
 // Expire forgets old keys, now and then, until ctx ends.
 func (l *Log) Expire(ctx context.Context) {
-	for {
+	for ; ctx.Err() == nil; wait.For(ctx, sweepInterval) {
 		_ = l.Table.DeleteBefore(time.Now().Add(-Lifetime)) // or else the next time
-		select {
-		case <-time.After(sweepInterval):
-		case <-ctx.Done():
-			return
-		}
 	}
 }

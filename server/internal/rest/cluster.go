@@ -5,8 +5,6 @@ import (
 	"net/http"
 	"net/url"
 
-	"github.com/gorilla/mux"
-
 	"aenv/internal/cluster"
 	"aenv/server/api"
 	"aenv/server/internal/fault"
@@ -34,64 +32,51 @@ type Spawn struct {
 	Domain   string          `json:"domain"`
 }
 
-func (s *Service) addClusterRoutes(router *mux.Router) {
-	s.add(router, []endpoint{{"POST", "/nodes/{id}/drain", s.drain}, {"DELETE", "/nodes/{id}/drain", s.drain}})
-	if s.Cluster.Signer == nil {
-		return
-	}
-	s.add(router, []endpoint{
-		{"POST", cluster.AdoptPath + "{id}", s.adopt},
-		{"POST", cluster.CheckPath + "{id}", func(r *http.Request) (reply, error) { return noContent, s.Sandboxes.Check(r.Context(), pathID(r)) }},
-		{"POST", cluster.SeedPath + "{id}", s.seed},
-		{"POST", cluster.SpawnPath, s.spawn},
-		{"GET", cluster.SignPath + "/{id}", func(r *http.Request) (reply, error) {
-			id, _ := s.Cluster.Signer(pathID(r), r.URL.Query())
-			return found(id), nil
-		}},
-	})
+// memberEndpoints are what members ask of each other.
+var memberEndpoints = []endpoint{
+	{"POST " + cluster.AdoptPath + "{id}", takes(func(c *call, epoch int) (reply, error) {
+		return noContent, c.Sandboxes.Adopt(c.ctx, c.Cluster.Peers, c.id, epoch)
+	})},
+	{"POST " + cluster.CheckPath + "{id}", plain(func(c *call) (reply, error) { return noContent, c.Sandboxes.Check(c.ctx, c.id) })},
+	{"POST " + cluster.SeedPath + "{id}", takes((*call).seed)},
+	{"POST " + cluster.SpawnPath, takes((*call).spawn)},
+	{"GET " + cluster.SignPath + "/{id}", plain(func(c *call) (reply, error) {
+		id, _ := c.Cluster.Signer(c.id, c.query)
+		return found(id), nil
+	})},
 }
 
-func (s *Service) drain(r *http.Request) (reply, error) {
-	if _, err := s.getNode(r); err != nil {
+func (c *call) drain() (reply, error) {
+	if _, err := c.getNode(); err != nil {
 		return reply{}, err
-	} else if s.Cluster.Drain == nil {
+	} else if c.Cluster.Drain == nil {
 		return reply{}, fault.New(fault.ErrConflict, "this node belongs to no cluster")
-	} else if r.Method == http.MethodDelete {
-		s.Cluster.Undrain()
+	} else if c.request.Method == http.MethodDelete {
+		c.Cluster.Undrain()
 		return noContent, nil
 	}
-	return found(s.Cluster.Drain(r.Context())), nil
+	return found(c.Cluster.Drain(c.ctx)), nil
 }
 
-func (s *Service) adopt(r *http.Request) (reply, error) {
-	epoch, err := decode[int](r)
-	if err != nil {
-		return reply{}, err
-	}
-	return noContent, s.Sandboxes.Adopt(r.Context(), s.Cluster.Peers, pathID(r), epoch)
-}
-
-func (s *Service) seed(r *http.Request) (reply, error) {
-	options, err := forkOptions(r)
-	if err != nil {
-		return reply{}, err
-	}
-	seed, err := s.Sandboxes.Seed(r.Context(), pathID(r), options)
-	return found(seed), err
-}
-
-func (s *Service) spawn(r *http.Request) (reply, error) {
-	in, err := decode[Spawn](r)
-	c := checker{err}
-	each := c.children(new(int64(max(in.Count, len(in.Children)))), in.Common, in.Children)
+func (c *call) seed(body api.VariedFork) (reply, error) {
+	options := c.forkOptions(body)
 	if c.err != nil {
 		return reply{}, c.err
 	}
-	children, err := s.Sandboxes.Spawn(r.Context(), in.Seed, each)
-	results := s.forkResults(r, children)
+	seed, err := c.Sandboxes.Seed(c.ctx, c.id, options)
+	return found(seed), err
+}
+
+func (c *call) spawn(body Spawn) (reply, error) {
+	each := c.children(new(int64(max(body.Count, len(body.Children)))), body.Common, body.Children)
+	if c.err != nil {
+		return reply{}, c.err
+	}
+	children, err := c.Sandboxes.Spawn(c.ctx, body.Seed, each)
+	results := c.forkResults(children)
 	for _, result := range results {
 		if result.Sandbox != nil {
-			result.Sandbox.Domain = in.Domain
+			result.Sandbox.Domain = body.Domain
 		}
 	}
 	return found(results), err

@@ -24,45 +24,34 @@ const (
 	minDiskMB = 64
 )
 
-func (s *Service) create(r *http.Request) (reply, error)   { return s.createFromTemplate(r, true) }
-func (s *Service) createV1(r *http.Request) (reply, error) { return s.createFromTemplate(r, false) }
-
-func (s *Service) createFromTemplate(r *http.Request, alwaysSecure bool) (reply, error) {
-	body, err := decode[api.NewSandbox](r)
-	c := checker{err}
+func (c *call) create(body api.NewSandbox) (reply, error) {
 	if body.TemplateID == "" {
 		c.fail(invalid("templateID is required"))
 	}
-	spec := c.spec(r, body, alwaysSecure)
-	if c.err != nil {
-		return reply{}, c.err
-	}
-	return s.createSandbox(r, spec)
+	return c.createSandbox(c.spec(body, strings.HasPrefix(c.request.URL.Path, "/v2/")))
 }
 
-func (s *Service) createCold(r *http.Request) (reply, error) {
-	body, err := decode[api.NewColdSandbox](r)
-	c := checker{err}
+func (c *call) createCold(body api.NewColdSandbox) (reply, error) {
 	if body.Image == "" {
 		c.fail(invalid("image is required"))
 	} else if body.TemplateID != "" {
 		c.fail(invalid("templateID would have no effect here: this route starts from image"))
 	}
-	spec := c.spec(r, body.NewSandbox, false)
+	spec := c.spec(body.NewSandbox, false)
 	spec.Cold = &template.ColdSpec{Image: body.Image, DiskBytes: c.diskSize("diskSizeMB", body.DiskSizeMB), Drives: c.drives(body.AttachedDrives)}
+	return c.createSandbox(spec)
+}
+
+func (c *call) createSandbox(spec sandbox.Spec) (reply, error) {
 	if c.err != nil {
 		return reply{}, c.err
 	}
-	return s.createSandbox(r, spec)
+	record, err := c.Sandboxes.Create(c.ctx, spec)
+	return reply{status: http.StatusCreated, body: c.access(record), sandboxID: record.ID, timing: c.Sandboxes.Timing(record.ID)}, err
 }
 
-func (s *Service) createSandbox(r *http.Request, spec sandbox.Spec) (reply, error) {
-	record, err := s.Sandboxes.Create(r.Context(), spec)
-	return reply{status: http.StatusCreated, body: s.access(record), sandboxID: record.ID, timing: s.Sandboxes.Timing(record.ID)}, err
-}
-
-func (c *checker) spec(r *http.Request, body api.NewSandbox, alwaysSecure bool) sandbox.Spec {
-	fields := Peek[map[string]json.RawMessage](r) // which tell null from absent
+func (c *call) spec(body api.NewSandbox, alwaysSecure bool) sandbox.Spec {
+	fields := Peek[map[string]json.RawMessage](c.request) // which tell null from absent
 	network := cmp.Or(body.Network, new(api.Network))
 	spec := sandbox.Spec{
 		Settings: sandbox.Settings{

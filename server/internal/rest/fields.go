@@ -57,47 +57,42 @@ func fieldsOf(t reflect.Type) fields {
 	return all
 }
 
-// signature is an input, ready for look-ups.
-type signature struct {
-	body, query fields
-	hint        string
-}
+// signature is what a route takes.
+type signature struct{ body, query fields }
 
 // home is a place where a field belongs.
 type home struct {
 	field
-	routes []string
-	path   string
+	route, path string
 }
 
 // signatures are by route, and homes by folded name.
-var signatures, homes = index(inputs)
+var signatures, homes = index()
 
-func index(inputs []input) (map[string]signature, map[string][]home) {
+func index() (map[string]signature, map[string][]home) {
 	signatures, homes := map[string]signature{}, map[string][]home{}
-	var note func(routes []string, prefix string, all fields)
-	note = func(routes []string, prefix string, all fields) {
+	var note func(route, prefix string, all fields)
+	note = func(route, prefix string, all fields) {
 		for key, f := range all {
-			homes[key] = append(homes[key], home{f, routes, prefix + f.name})
+			homes[key] = append(homes[key], home{f, route, prefix + f.name})
 		}
 		for _, key := range slices.Sorted(maps.Keys(all)) { // after the outer ones, which a refusal then names
-			note(routes, prefix+all[key].name+".", all[key].inner)
+			note(route, prefix+all[key].name+".", all[key].inner)
 		}
 	}
-	for _, in := range inputs {
-		s := signature{query: fields{}, hint: in.hint}
-		if in.body != nil {
-			s.body = fieldsOf(reflect.TypeOf(in.body))
+	for _, e := range endpoints {
+		route, query, _ := strings.Cut(e.route, "?")
+		s := signature{query: fields{}}
+		if e.body != nil {
+			s.body = fieldsOf(e.body)
 		}
-		for word := range strings.FieldsSeq(in.query) {
+		for word := range strings.FieldsSeq(query) {
 			name, repeats := strings.CutSuffix(word, "...")
 			s.query[fold(name)] = field{name: name, repeats: repeats}
 		}
-		note(in.routes, "", s.body)
-		note(in.routes, "?", s.query)
-		for _, route := range in.routes {
-			signatures[route] = s
-		}
+		note(route, "", s.body)
+		note(route, "?", s.query)
+		signatures[route] = s
 	}
 	return signatures, homes
 }
@@ -223,7 +218,7 @@ func (v *vetting) stray(prefix, name string, asks bool) {
 		}
 		return
 	}
-	at := slices.IndexFunc(known, func(h home) bool { return slices.Contains(h.routes, v.route) })
+	at := slices.IndexFunc(known, func(h home) bool { return h.route == v.route })
 	if at < 0 {
 		at = slices.IndexFunc(known, func(h home) bool { return h.path == prefix+h.name })
 	}
@@ -231,7 +226,7 @@ func (v *vetting) stray(prefix, name string, asks bool) {
 	if asks && h.unsupported {
 		v.fail(fault.New(fault.ErrUnsupported, "%s%s is not supported by this node", prefix, h.name))
 	} else if asks {
-		v.fail(invalid("%s%.*s would have no effect here: %s takes it as %s%s", prefix, maxUnknownName, name, h.routes[0], h.path, signatures[v.route].hint))
+		v.fail(invalid("%s%.*s would have no effect here: %s takes it as %s%s", prefix, maxUnknownName, name, h.route, h.path, hints[v.route]))
 	}
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"aenv/server/api"
+	"aenv/server/internal/records"
 	"aenv/server/internal/replay"
 	"aenv/server/internal/sandbox"
 )
@@ -39,13 +40,14 @@ func routes(log io.Writer) (*Service, *mux.Router) {
 // echoing has every route answer with the query and the body that its handler would get.
 func echoing(t *testing.T, log io.Writer) http.Handler {
 	s, router := routes(log)
-	var err error
-	s.Replies, err = replay.Open(t.TempDir())
+	db, err := records.Open(t.TempDir())
 	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, db.Close()) })
+	s.Replies = &replay.Log{Table: db.Replies}
 	require.NoError(t, router.Walk(func(route *mux.Route, _ *mux.Router, _ []*mux.Route) error {
-		route.Handler(s.handle(func(r *http.Request) (reply, error) {
-			body, err := readBody(r)
-			return found(r.URL.RawQuery + string(body)), err
+		route.Handler(s.handle(func(c *call) (reply, error) {
+			body, err := readBody(c.request)
+			return found(c.request.URL.RawQuery + string(body)), err
 		}))
 		return nil
 	}))
@@ -177,8 +179,9 @@ func TestAChildsValuesLieOverTheCommonOnes(t *testing.T) {
 			{Metadata: pairs{"a": "1", "b": "2"}, Internet: new(true)}, {Metadata: pairs{"a": "1", "b": "1"}, Internet: new(false)},
 		},
 	} {
-		options, err := forkOptions(httptest.NewRequest(http.MethodPost, "/", strings.NewReader(body)))
-		require.NoError(t, err, body)
+		var c checker
+		options := c.forkOptions(Peek[api.VariedFork](httptest.NewRequest(http.MethodPost, "/", strings.NewReader(body))))
+		require.NoError(t, c.err, body)
 		require.Equal(t, want, options.Children, body)
 	}
 }

@@ -13,6 +13,8 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"golang.org/x/sync/semaphore"
+
 	"aenv/blockdev/files"
 	"aenv/repo"
 	"aenv/server/api"
@@ -31,26 +33,25 @@ const (
 type Inspector struct {
 	repo   *repo.Repo
 	reader *repo.Reader
-	turns  chan struct{}
+	turns  *semaphore.Weighted
 }
 
 // NewInspector returns one that reads remote layers through remote.
 func NewInspector(r *repo.Repo, remote repo.RemoteOpener) *Inspector {
-	return &Inspector{r, files.NewReader(r).WithRemote(remote), make(chan struct{}, inspectors)}
+	return &Inspector{r, files.NewReader(r).WithRemote(remote), semaphore.NewWeighted(inspectors)}
 }
 
 // inspect gives serve a turn, and classes its errors.
-func (s *Service) inspect(serve func(ctx context.Context, r *http.Request) (reply, error)) route {
-	return func(r *http.Request) (reply, error) {
-		select {
-		case s.Inspector.turns <- struct{}{}:
-			defer func() { <-s.Inspector.turns }()
-		case <-r.Context().Done():
-			return reply{}, r.Context().Err()
+func inspect(serve func(*call) (reply, error)) handler {
+	return plain(func(c *call) (reply, error) {
+		if err := c.Inspector.turns.Acquire(c.ctx, 1); err != nil {
+			return reply{}, err
 		}
-		ctx, cancel := context.WithTimeout(r.Context(), inspectTime)
+		defer c.Inspector.turns.Release(1)
+		ctx, cancel := context.WithTimeout(c.ctx, inspectTime)
 		defer cancel()
-		out, err := serve(ctx, r)
+		c.ctx = ctx
+		out, err := serve(c)
 		switch {
 		case errors.Is(err, files.ErrFormat), errors.Is(err, files.ErrLimit):
 			err = &api.Error{Code: http.StatusUnprocessableEntity, Reason: "unreadable_file_system", Message: err.Error()}
@@ -62,28 +63,28 @@ func (s *Service) inspect(serve func(ctx context.Context, r *http.Request) (repl
 			err = fault.New(fault.ErrBusy, "its files were not read in %s; name a directory", inspectTime)
 		}
 		return out, err
-	}
+	})
 }
 
 // openTree takes a snapshot, a template or a checkpoint.
-func (s *Service) openTree(ctx context.Context, name string, query url.Values) (*files.Tree, error) {
+func (c *call) openTree(name string) (*files.Tree, error) {
 	var ref repo.Ref
 	var err error
 	rest, isCheckpoint := strings.CutPrefix(name, template.CheckpointDir)
 	id, digits, _ := strings.Cut(rest, "/")
 	if number, notOne := strconv.Atoi(digits); isCheckpoint && notOne == nil {
-		ref.Manifest, err = s.Sandboxes.CheckpointManifest(ctx, id, number)
+		ref.Manifest, err = c.Sandboxes.CheckpointManifest(c.ctx, id, number)
 	} else {
-		ref, err = s.Templates.Find(ctx, name)
+		ref, err = c.Templates.Find(c.ctx, name)
 	}
 	if err != nil {
 		return nil, err
 	}
-	m, err := s.Inspector.repo.Manifest(ctx, ref.Manifest)
+	m, err := c.Inspector.repo.Manifest(c.ctx, ref.Manifest)
 	if err != nil {
 		return nil, err
 	}
-	return files.Open(ctx, s.Inspector.reader, m, query.Get("disk"))
+	return files.Open(c.ctx, c.Inspector.reader, m, c.query.Get("disk"))
 }
 
 func (c *checker) scope(query url.Values) (scope files.Scope, limit int) {
@@ -121,18 +122,17 @@ func paged[T any](items iter.Seq2[T, error], add func(T) (path string, full bool
 	return "", nil
 }
 
-func (s *Service) listFiles(ctx context.Context, r *http.Request) (reply, error) {
-	var c checker
-	scope, limit := c.scope(r.URL.Query())
+func (c *call) listFiles() (reply, error) {
+	scope, limit := c.scope(c.query)
 	if c.err != nil {
 		return reply{}, c.err
 	}
-	tree, err := s.openTree(ctx, pathID(r), r.URL.Query())
+	tree, err := c.openTree(c.id)
 	if err != nil {
 		return reply{}, err
 	}
 	page, text := api.FileList{Flushed: tree.Flushed, Files: []api.File{}}, 0
-	token, err := paged(tree.List(ctx, scope), func(f *files.File) (string, bool, error) {
+	token, err := paged(tree.List(c.ctx, scope), func(f *files.File) (string, bool, error) {
 		page.Files, text = append(page.Files, *fileOf(f)), text+textOf(f)
 		return f.Path, len(page.Files) == limit || text > maxPageText, nil
 	})
@@ -157,30 +157,28 @@ func fileOf(f *files.File) *api.File {
 	return out
 }
 
-func (s *Service) diffFiles(ctx context.Context, r *http.Request) (reply, error) {
-	var c checker
-	query := r.URL.Query()
-	scope, limit := c.scope(query)
-	withPatches := c.flag(query, "patch")
-	if query.Get("from") == "" {
+func (c *call) diffFiles() (reply, error) {
+	scope, limit := c.scope(c.query)
+	withPatches := c.flag(c.query, "patch")
+	if c.query.Get("from") == "" {
 		c.fail(invalid("from is required: the snapshot, template or checkpoint to compare with"))
 	}
 	if c.err != nil {
 		return reply{}, c.err
 	}
-	from, err := s.openTree(ctx, query.Get("from"), query)
+	from, err := c.openTree(c.query.Get("from"))
 	if err != nil {
 		return reply{}, err
 	}
-	to, err := s.openTree(ctx, pathID(r), query)
+	to, err := c.openTree(c.id)
 	if err != nil {
 		return reply{}, err
 	}
 	page, text := api.FileDiff{Flushed: from.Flushed && to.Flushed, Changes: []api.FileChange{}}, 0
-	token, err := paged(files.Diff(ctx, from, to, scope), func(change files.Change) (_ string, _ bool, err error) {
+	token, err := paged(files.Diff(c.ctx, from, to, scope), func(change files.Change) (_ string, _ bool, err error) {
 		out := api.FileChange{Path: change.Path, Kind: change.Kind, Old: fileOf(change.Old), New: fileOf(change.New)}
 		if withPatches {
-			out.Patch, err = change.Patch(ctx)
+			out.Patch, err = change.Patch(c.ctx)
 		}
 		page.Changes, text = append(page.Changes, out), text+textOf(change.Old)+textOf(change.New)+len(out.Patch)
 		return change.Path, len(page.Changes) == limit || text > maxPageText, err
@@ -189,20 +187,20 @@ func (s *Service) diffFiles(ctx context.Context, r *http.Request) (reply, error)
 }
 
 // readFile needs its turn only to find the file, and streams it afterwards.
-func (s *Service) readFile(ctx context.Context, r *http.Request) (reply, error) {
-	tree, err := s.openTree(ctx, pathID(r), r.URL.Query())
+func (c *call) readFile() (reply, error) {
+	tree, err := c.openTree(c.id)
 	if err != nil {
 		return reply{}, err
 	}
-	f, err := tree.Find(ctx, r.URL.Query().Get("path"))
+	f, err := tree.Find(c.ctx, c.query.Get("path"))
 	if err != nil {
 		return reply{}, err
 	}
-	content, err := f.Read(r.Context())
+	content, err := f.Read(c.request.Context())
 	return reply{raw: func(w http.ResponseWriter) {
 		w.Header().Set("Content-Type", "application/octet-stream")
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set(api.HeaderFlushed, strconv.FormatBool(tree.Flushed))
-		http.ServeContent(w, r, "", time.Time{}, content)
+		http.ServeContent(w, c.request, "", time.Time{}, content)
 	}}, err
 }

@@ -3,45 +3,39 @@ package rest
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"net/http"
 
 	"aenv/server/api"
 	"aenv/server/internal/sandbox"
 )
 
-func forkOptions(r *http.Request) (sandbox.ForkOptions, error) {
-	body, err := decode[api.VariedFork](r)
-	c := checker{err}
-	options := sandbox.ForkOptions{
+func (c *checker) forkOptions(body api.VariedFork) sandbox.ForkOptions {
+	return sandbox.ForkOptions{
 		Children: c.children(body.Count, body.Variation, body.Children), Timeout: c.timeout(body.Timeout, defaultTimeout), Checkpoint: c.checkpointID(body.CheckpointID),
 	}
-	return options, c.err
 }
 
-func (s *Service) fork(r *http.Request) (reply, error) {
-	options, err := forkOptions(r)
-	if err != nil {
-		return reply{}, err
+func (c *call) fork(body api.VariedFork) (reply, error) {
+	options := c.forkOptions(body)
+	if c.err != nil {
+		return reply{}, c.err
 	}
-	children, err := s.Sandboxes.Fork(r.Context(), pathID(r), options)
-	return reply{status: http.StatusCreated, body: s.forkResults(r, children), timing: s.Sandboxes.Timing(pathID(r))}, err
+	children, err := c.Sandboxes.Fork(c.ctx, c.id, options)
+	return reply{status: http.StatusCreated, body: c.forkResults(children), timing: c.Sandboxes.Timing(c.id)}, err
 }
 
-func (s *Service) forkSnapshot(r *http.Request) (reply, error) {
-	body, err := decode[api.SnapshotFork](r)
-	c := checker{err}
-	if body.TemplateID != "" && body.TemplateID != pathID(r) {
+func (c *call) forkSnapshot(body api.SnapshotFork) (reply, error) {
+	if body.TemplateID != "" && body.TemplateID != c.id {
 		c.fail(invalid("templateID would have no effect here: the path names the snapshot"))
 	}
-	body.TemplateID = pathID(r)
-	spec, each := c.spec(r, body.NewSandbox, true), c.children(body.Count, api.Variation{}, body.Children)
+	body.TemplateID = c.id
+	spec, each := c.spec(body.NewSandbox, true), c.children(body.Count, api.Variation{}, body.Children)
 	if c.err != nil {
 		return reply{}, c.err
 	}
 	spec.Stored = true
-	children, err := s.Sandboxes.CreateMany(r.Context(), spec, each)
-	return reply{status: http.StatusCreated, body: s.forkResults(r, children)}, err
+	children, err := c.Sandboxes.CreateMany(c.ctx, spec, each)
+	return reply{status: http.StatusCreated, body: c.forkResults(children)}, err
 }
 
 // children lays each child's own values, if there are any, over the common ones.
@@ -63,7 +57,7 @@ func (c *checker) children(count *int64, common api.Variation, own []api.Variati
 		}
 		c.variation(fmt.Sprintf("children[%d].", i), v)
 		each[i] = sandbox.Variation{
-			Metadata: overlay(common.Metadata, v.Metadata), Env: overlay(common.EnvVars, v.EnvVars),
+			Metadata: sandbox.Overlay(common.Metadata, v.Metadata), Env: sandbox.Overlay(common.EnvVars, v.EnvVars),
 			Internet: cmp.Or(v.AllowInternetAccess, common.AllowInternetAccess),
 		}
 	}
@@ -77,23 +71,13 @@ func (c *checker) variation(prefix string, v api.Variation) {
 	}
 }
 
-func overlay(below, above map[string]string) map[string]string {
-	if len(above) == 0 {
-		return below
-	}
-	both := map[string]string{}
-	maps.Copy(both, below)
-	maps.Copy(both, above)
-	return both
-}
-
-func (s *Service) forkResults(r *http.Request, children []sandbox.Child) []api.ForkResult {
+func (c *call) forkResults(children []sandbox.Child) []api.ForkResult {
 	results := make([]api.ForkResult, len(children))
 	for i, child := range children {
 		if child.Err != nil {
-			results[i].Error = s.describe(r, child.Err)
+			results[i].Error = Describe(c.Log, c.request, child.Err)
 		} else {
-			results[i].Sandbox = new(s.access(child.Record))
+			results[i].Sandbox = new(c.access(child.Record))
 		}
 	}
 	return results

@@ -1,11 +1,9 @@
 package rest
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
-	"io"
 	"net/http"
 	"regexp"
 
@@ -24,22 +22,21 @@ type stored struct {
 
 // once serves a POST at most once for each Idempotency-Key. Such a request goes
 // on when its client leaves, since the client will come back for the reply.
-func (s *Service) once(r *http.Request, serve route) (reply, error) {
-	key := r.Header.Get(api.HeaderIdempotency)
-	if key == "" || r.Method != http.MethodPost {
-		return serve(r)
+func (c *call) once(serve func(*call) (reply, error)) (reply, error) {
+	key := c.request.Header.Get(api.HeaderIdempotency)
+	if key == "" || c.request.Method != http.MethodPost {
+		return serve(c)
 	}
 	if !idempotencyKey.MatchString(key) {
 		return reply{}, invalid("%s must be 1 to 255 printable ASCII characters without spaces", api.HeaderIdempotency)
 	}
-	body, err := readBody(r)
+	body, err := readBody(c.request)
 	if err != nil {
 		return reply{}, err
 	}
-	r = r.WithContext(context.WithoutCancel(r.Context()))
-	r.Body = io.NopCloser(bytes.NewReader(body))
-	first, err := replay.Once(s.Replies, key, append([]byte(r.URL.RequestURI()+"\n"), canonical(body)...), func() (stored, error) {
-		out, err := serve(r)
+	c.ctx = context.WithoutCancel(c.ctx)
+	first, err := replay.Once(c.Replies, key, append([]byte(c.request.URL.RequestURI()+"\n"), canonical(body)...), func() (stored, error) {
+		out, err := serve(c)
 		kept := stored{Status: out.status, SandboxID: out.sandboxID}
 		if err == nil && out.body != nil {
 			kept.Body, err = json.Marshal(out.body)

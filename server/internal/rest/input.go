@@ -2,6 +2,7 @@ package rest
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"net/url"
 	"reflect"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -19,6 +21,7 @@ import (
 
 	"aenv/server/api"
 	"aenv/server/internal/fault"
+	"aenv/server/internal/sandbox"
 	"aenv/server/internal/template"
 )
 
@@ -35,10 +38,8 @@ const (
 
 func invalid(format string, args ...any) error { return fault.New(fault.ErrInvalid, format, args...) }
 
-// pathID returns the route's {id}, unescaped.
-func pathID(r *http.Request) string {
-	return unescapeIfAble(mux.Vars(r)["id"])
-}
+// PathID returns the route's {id}, unescaped.
+func PathID(r *http.Request) string { return unescapeIfAble(mux.Vars(r)["id"]) }
 
 func readBody(r *http.Request) ([]byte, error) {
 	data, err := io.ReadAll(r.Body)
@@ -47,6 +48,7 @@ func readBody(r *http.Request) ([]byte, error) {
 	} else if err != nil {
 		return nil, invalid("cannot read the body: %w", err)
 	}
+	r.Body = io.NopCloser(bytes.NewReader(data)) // for a second look
 	return data, nil
 }
 
@@ -57,7 +59,6 @@ func decode[T any](r *http.Request) (T, error) {
 	if err != nil {
 		return body, err
 	}
-	r.Body = io.NopCloser(bytes.NewReader(data)) // for a second look
 	if len(data) == 0 {
 		return body, nil
 	}
@@ -161,4 +162,36 @@ func (c *checker) param(query url.Values, name string, absent int64) int64 {
 		c.fail(invalid("%s must be a whole number, not %.40q", name, query.Get(name)))
 	}
 	return c.number(name, &value, absent, 0, math.MaxInt64)
+}
+
+// List returns the items of a parameter that may be repeated, or have commas.
+func List(query url.Values, name string) []string {
+	return strings.FieldsFunc(strings.Join(query[name], ","), func(c rune) bool { return c == ',' })
+}
+
+// oneOf returns a parameter's place among its choices, of which the first is the default.
+func (c *checker) oneOf(query url.Values, name string, choices ...string) int {
+	at := slices.Index(choices, cmp.Or(query.Get(name), choices[0]))
+	if at < 0 {
+		c.fail(invalid("%s must be %s, not %.40q", name, strings.Join(choices, " or "), query.Get(name)))
+	}
+	return at
+}
+
+// limit returns the size of a page.
+func (c *checker) limit(query url.Values) int {
+	limit, err := ParseLimit(query)
+	c.fail(err)
+	return limit
+}
+
+// cursor reads a nextToken that is a time in Unix nanoseconds and an ID, if there is one.
+func (c *checker) cursor(query url.Values) *sandbox.Cursor {
+	digits, id, ok := strings.Cut(query.Get("nextToken"), ".")
+	if at, err := strconv.ParseInt(digits, 10, 64); ok && err == nil {
+		return &sandbox.Cursor{Started: at, ID: id}
+	} else if query.Get("nextToken") != "" {
+		c.fail(invalid("nextToken is not from this listing"))
+	}
+	return nil
 }

@@ -1,37 +1,44 @@
 package rest
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
-	"strings"
-	"time"
 
 	"aenv/server/api"
 	"aenv/server/internal/sandbox"
 )
 
-func (s *Service) list(r *http.Request) (reply, error) {
-	l, err := parseListing(r.URL.Query())
-	if err != nil {
-		return reply{}, err
+func (c *call) list() (reply, error) {
+	q := sandbox.Query{
+		Template: c.query.Get("template"), OldestFirst: c.oneOf(c.query, "order", "desc", "asc") == 1, After: c.cursor(c.query), Limit: c.limit(c.query),
 	}
-	return s.page(l), nil
+	states := List(c.query, "state")
+	for _, state := range states {
+		if q.Shown = sandbox.Phase(state); q.Shown != sandbox.Running && q.Shown != sandbox.Paused {
+			c.fail(invalid("state must be running or paused, not %.40q", state))
+		}
+	}
+	if len(slices.Compact(states)) > 1 {
+		q.Shown = ""
+	}
+	if text := c.query.Get("startedAfter"); text != "" && q.StartedAfter.UnmarshalText([]byte(text)) != nil {
+		c.fail(invalid("startedAfter must be a time such as 2026-01-02T15:04:05Z, not %.40q", text))
+	}
+	return c.page(q)
 }
 
 // listV1 gives all running sandboxes at once.
-func (s *Service) listV1(r *http.Request) (reply, error) {
-	metadata, err := parseMetadata(r.URL.Query().Get("metadata"))
-	if err != nil {
-		return reply{}, err
-	}
-	return s.page(sandbox.Query{Shown: sandbox.Running, Metadata: metadata}), nil
-}
+func (c *call) listV1() (reply, error) { return c.page(sandbox.Query{Shown: sandbox.Running}) }
 
-func (s *Service) page(q sandbox.Query) reply {
-	records, more := s.Sandboxes.List(q)
+func (c *call) page(q sandbox.Query) (_ reply, err error) {
+	if q.Metadata, err = parseMetadata(c.query.Get("metadata")); err != nil || c.err != nil {
+		return reply{}, cmp.Or(c.err, err)
+	}
+	records, more := c.Sandboxes.List(q)
 	out := reply{status: http.StatusOK}
 	if more {
 		last := records[len(records)-1].Cursor()
@@ -39,49 +46,11 @@ func (s *Service) page(q sandbox.Query) reply {
 	}
 	infos := make([]api.SandboxInfo, len(records))
 	for i, r := range records {
-		infos[i] = s.info(r)
+		infos[i] = c.info(r)
 		infos[i].EnvdAccessToken, infos[i].TrafficAccessToken = "", ""
 	}
 	out.body = infos
-	return out
-}
-
-func parseListing(query url.Values) (l sandbox.Query, err error) {
-	l.Template = query.Get("template")
-	states := strings.FieldsFunc(strings.Join(query["state"], ","), func(c rune) bool { return c == ',' })
-	for _, state := range states {
-		if l.Shown = sandbox.Phase(state); l.Shown != sandbox.Running && l.Shown != sandbox.Paused {
-			return l, invalid("state must be running or paused, not %.40q", state)
-		}
-	}
-	if len(slices.Compact(states)) > 1 {
-		l.Shown = ""
-	}
-	switch order := query.Get("order"); order {
-	case "asc":
-		l.OldestFirst = true
-	case "desc", "":
-	default:
-		return l, invalid("order must be asc or desc, not %.40q", order)
-	}
-	if text := query.Get("startedAfter"); text != "" {
-		if l.StartedAfter, err = time.Parse(time.RFC3339, text); err != nil {
-			return l, invalid("startedAfter must be a time such as 2026-01-02T15:04:05Z, not %.40q", text)
-		}
-	}
-	if token := query.Get("nextToken"); token != "" {
-		digits, id, ok := strings.Cut(token, ".")
-		started, err := strconv.ParseInt(digits, 10, 64)
-		if !ok || err != nil {
-			return l, invalid("nextToken is not from this listing")
-		}
-		l.After = &sandbox.Cursor{Started: started, ID: id}
-	}
-	if l.Limit, err = ParseLimit(query); err != nil {
-		return l, err
-	}
-	l.Metadata, err = parseMetadata(query.Get("metadata"))
-	return l, err
+	return out, nil
 }
 
 // ParseLimit returns the size of a page.

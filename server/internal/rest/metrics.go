@@ -2,50 +2,46 @@ package rest
 
 import (
 	"math"
-	"net/http"
-	"strings"
 	"sync"
 
 	"aenv/server/api"
 	"aenv/server/internal/sandbox"
 )
 
-func (s *Service) metrics(r *http.Request) (reply, error) {
-	var c checker
-	query := r.URL.Query()
-	start, end := c.param(query, "start", 0), c.param(query, "end", math.MaxInt64)
+func (c *call) metrics() (reply, error) {
+	start, end := c.param(c.query, "start", 0), c.param(c.query, "end", math.MaxInt64)
 	if c.err != nil {
 		return reply{}, c.err
 	}
-	samples, err := s.Sandboxes.Samples(r.Context(), pathID(r))
+	samples, err := c.Sandboxes.Samples(c.ctx, c.id)
 	metrics := []api.Metric{}
 	for _, sample := range samples {
 		if at := sample.Time.Unix(); start <= at && at <= end {
 			metrics = append(metrics, metricOf(sample))
 		}
 	}
-	return reply{status: http.StatusOK, body: metrics}, err
+	return found(metrics), err
 }
 
 // latestMetrics leaves out the sandboxes that are gone or have no sample.
-func (s *Service) latestMetrics(r *http.Request) (reply, error) {
-	ids := strings.FieldsFunc(strings.Join(r.URL.Query()["sandbox_ids"], ","), func(c rune) bool { return c == ',' })
+func (c *call) latestMetrics() (reply, error) {
+	ids := List(c.query, "sandbox_ids")
 	if len(ids) == 0 || len(ids) > maxPage {
 		return reply{}, invalid("sandbox_ids must list 1 to %d sandboxes, not %d", maxPage, len(ids))
 	}
-	found := make([][]sandbox.Sample, len(ids))
+	each := make([][]sandbox.Sample, len(ids))
 	var asking sync.WaitGroup
 	for i, id := range ids {
-		asking.Go(func() { found[i], _ = s.Sandboxes.Samples(r.Context(), id) })
+		asking.Go(func() { each[i], _ = c.Sandboxes.Samples(c.ctx, id) })
 	}
 	asking.Wait()
 	latest := map[string]api.Metric{}
-	for i, samples := range found {
+	for i, samples := range each {
 		if len(samples) > 0 {
 			latest[ids[i]] = metricOf(samples[len(samples)-1])
 		}
 	}
-	return reply{status: http.StatusOK, body: api.SandboxMetrics{Sandboxes: latest}}, nil
+	return found(api.SandboxMetrics{Sandboxes: latest}), nil
 }
 
 func metricOf(s sandbox.Sample) api.Metric {

@@ -2,7 +2,6 @@ package rest
 
 import (
 	"cmp"
-	"net/http"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
@@ -18,14 +17,12 @@ const (
 	maxHost       = 300
 )
 
-func (s *Service) setNetwork(r *http.Request) (reply, error) {
-	body, err := decode[api.UpdateNetwork](r)
-	c := checker{err}
+func (c *call) setNetwork(body api.UpdateNetwork) (reply, error) {
 	rules := c.egress(body.Egress, body.AllowInternetAccess)
 	if c.err != nil {
 		return reply{}, c.err
 	}
-	return noContent, s.Sandboxes.SetEgress(r.Context(), pathID(r), rules)
+	return noContent, c.Sandboxes.SetEgress(c.ctx, c.id, rules)
 }
 
 func (c *checker) egress(in api.Egress, internet *bool) sandbox.Egress {

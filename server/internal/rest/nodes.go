@@ -1,28 +1,28 @@
 package rest
 
 import (
-	"net/http"
+	"net/url"
 
 	"aenv/server/api"
 	"aenv/server/internal/fault"
 	"aenv/server/internal/sandbox"
 )
 
-func (s *Service) listNodes(r *http.Request) (reply, error) {
-	node, err := s.thisNode()
+func (c *call) listNodes() (reply, error) {
+	node, err := c.thisNode()
 	nodes := []api.Node{node}
-	if cluster := r.URL.Query().Get("clusterID"); cluster != "" && cluster != node.ClusterID {
+	if cluster := c.query.Get("clusterID"); cluster != "" && cluster != node.ClusterID {
 		nodes = nodes[:0]
 	}
-	return reply{status: http.StatusOK, body: nodes}, err
+	return found(nodes), err
 }
 
-func (s *Service) getNode(r *http.Request) (reply, error) {
-	node, err := s.thisNode()
-	if err == nil && pathID(r) != node.ID {
-		err = fault.New(fault.ErrNotFound, "node %.64q was not found", pathID(r))
+func (c *call) getNode() (reply, error) {
+	node, err := c.thisNode()
+	if err == nil && c.id != node.ID {
+		err = fault.New(fault.ErrNotFound, "node %.64q was not found", c.id)
 	}
-	return reply{status: http.StatusOK, body: node}, err
+	return found(node), err
 }
 
 func (s *Service) thisNode() (api.Node, error) {
@@ -33,4 +33,20 @@ func (s *Service) thisNode() (api.Node, error) {
 	node.SandboxCount, m.AllocatedCPU, m.AllocatedMemoryBytes = running.Count, running.CPUs, int64(running.MemoryMiB)<<20
 	node.PausedCount, m.PausedAllocatedCPU, m.PausedAllocatedMemoryBytes = paused.Count, paused.CPUs, int64(paused.MemoryMiB)<<20
 	return node, err
+}
+
+func (c *call) overview() (reply, error) {
+	if measure, err := ParseRepository(c.query); err != nil {
+		return reply{}, err
+	} else if !measure {
+		return found(c.Meter.Glance(c.ctx)), nil
+	}
+	return found(c.Meter.Overview(c.ctx)), nil
+}
+
+// ParseRepository reports whether an overview is to measure the repository.
+func ParseRepository(query url.Values) (bool, error) {
+	var c checker
+	measure := query.Get("repository") == "" || c.flag(query, "repository")
+	return measure, c.err
 }

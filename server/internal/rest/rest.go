@@ -12,6 +12,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -21,18 +22,21 @@ import (
 	"aenv/blockdev/blockd"
 	"aenv/internal/cluster"
 	"aenv/server/api"
+	"aenv/server/internal/build"
 	"aenv/server/internal/fault"
 	"aenv/server/internal/machine"
 	"aenv/server/internal/observe"
 	"aenv/server/internal/page"
 	"aenv/server/internal/replay"
 	"aenv/server/internal/sandbox"
+	"aenv/server/internal/template"
 )
 
 // Service is what the routes work on.
 type Service struct {
 	Sandboxes *sandbox.Manager
-	TemplateService
+	Templates *template.Catalog
+	Builds    *build.Service
 	Inspector *Inspector
 	Meter     *observe.Meter
 	Cluster   ClusterService
@@ -42,6 +46,16 @@ type Service struct {
 	APIKey string
 	Domain string
 	Log    *slog.Logger
+}
+
+// call is one request, for its handler. What is wrong with it collects in err.
+type call struct {
+	*Service
+	checker
+	request *http.Request
+	ctx     context.Context
+	id      string // of the path
+	query   url.Values
 }
 
 // reply is a successful answer. A nil body sends none.
@@ -57,77 +71,31 @@ type reply struct {
 
 var noContent = reply{status: http.StatusNoContent}
 
-type route func(*http.Request) (reply, error)
+func found(body any) reply { return reply{status: http.StatusOK, body: body} }
 
 // Handler returns the routes. All but /health, /openapi.yaml and the page's own files need the API key.
 func (s *Service) Handler() http.Handler {
 	// IDs arrive in one segment with their slashes escaped.
 	router := mux.NewRouter().UseEncodedPath().SkipClean(true)
-	s.addTemplateRoutes(router)
-	s.addClusterRoutes(router)
 	AddPublicRoutes(router)
 	metrics := observe.Metrics(s.Meter.Overview)
-	s.add(router, []endpoint{
-		{"POST", "/sandboxes", s.createV1},
-		{"POST", "/v2/sandboxes", s.create},
-		{"POST", "/sandboxes-cold", s.createCold},
-		{"GET", "/sandboxes", s.listV1},
-		{"GET", "/sandboxes/metrics", s.latestMetrics},
-		{"GET", "/v2/sandboxes", s.list},
-		{"GET", "/sandboxes/{id}", s.get},
-		{"DELETE", "/sandboxes/{id}", s.delete},
-		{"POST", "/sandboxes/{id}/connect", s.connect},
-		{"POST", "/v2/sandboxes/{id}/connect", s.connect},
-		{"POST", "/sandboxes/{id}/resume", s.resume},
-		{"POST", "/sandboxes/{id}/pause", s.pause},
-		{"POST", "/sandboxes/{id}/timeout", s.setTimeout},
-		{"PUT", "/sandboxes/{id}/paused-retention", s.setRetention},
-		{"POST", "/sandboxes/{id}/fork", s.fork},
-		{"POST", "/sandboxes/{id}/snapshots", s.snapshot},
-		{"POST", "/sandboxes/{id}/refreshes", s.refresh},
-		{"PUT", "/sandboxes/{id}/network", s.setNetwork},
-		{"GET", "/sandboxes/{id}/ending", s.ending},
-		{"GET", "/sandboxes/{id}/metrics", s.metrics},
-		{"GET", "/sandboxes/{id}/logs", s.logsV1},
-		{"GET", "/v2/sandboxes/{id}/logs", s.logs},
-		{"POST", "/sandboxes/{id}/checkpoints", s.checkpoint},
-		{"GET", "/sandboxes/{id}/checkpoints", s.listCheckpoints},
-		{"DELETE", "/sandboxes/{id}/checkpoints/{checkpoint}", s.deleteCheckpoint},
-		{"POST", "/sandboxes/{id}/rollback", s.rollback},
-		{"GET", "/lineage", s.lineage},
-		{"GET", "/snapshots", s.listSnapshots},
-		{"POST", "/snapshots/{id}/fork", s.forkSnapshot},
-		{"GET", "/snapshots/{id}/files", s.inspect(s.listFiles)},
-		{"GET", "/snapshots/{id}/file", s.inspect(s.readFile)},
-		{"GET", "/snapshots/{id}/diff", s.inspect(s.diffFiles)},
-		{"GET", "/overview", s.overview},
-		{"GET", "/metrics", func(r *http.Request) (reply, error) {
-			return reply{raw: func(w http.ResponseWriter) { metrics.ServeHTTP(w, r) }}, nil
-		}},
-		{"GET", "/nodes", s.listNodes},
-		{"GET", "/nodes/{id}", s.getNode},
-	})
-	router.NotFoundHandler = s.handle(noRoute)
-	router.MethodNotAllowedHandler = s.handle(func(r *http.Request) (reply, error) {
-		return reply{}, &api.Error{Code: http.StatusMethodNotAllowed, Message: "this route does not take " + r.Method}
+	served := append(slices.Clip(endpoints), endpoint{"GET /metrics", plain(func(c *call) (reply, error) {
+		return reply{raw: func(w http.ResponseWriter) { metrics.ServeHTTP(w, c.request) }}, nil
+	})})
+	if s.Cluster.Signer != nil {
+		served = append(served, memberEndpoints...)
+	}
+	for _, e := range served {
+		route, _, _ := strings.Cut(e.route, "?")
+		method, path, _ := strings.Cut(route, " ")
+		router.Handle(path, s.handle(e.serve)).Methods(method)
+	}
+	router.HandleFunc("/templates/{id}/files/{hash}", s.upload).Methods("PUT")
+	router.NotFoundHandler = s.handle((*call).noRoute)
+	router.MethodNotAllowedHandler = s.handle(func(c *call) (reply, error) {
+		return reply{}, &api.Error{Code: http.StatusMethodNotAllowed, Message: "this route does not take " + c.request.Method}
 	})
 	return router
-}
-
-func (s *Service) overview(r *http.Request) (reply, error) {
-	if measure, err := ParseRepository(r.URL.Query()); err != nil {
-		return reply{}, err
-	} else if !measure {
-		return found(s.Meter.Glance(r.Context())), nil
-	}
-	return found(s.Meter.Overview(r.Context())), nil
-}
-
-// ParseRepository reports whether an overview is to measure the repository.
-func ParseRepository(query url.Values) (bool, error) {
-	var c checker
-	measure := query.Get("repository") == "" || c.flag(query, "repository")
-	return measure, c.err
 }
 
 // AddPublicRoutes adds those that need no key.
@@ -151,26 +119,15 @@ var missingFeatures = map[string]string{
 }
 
 // noRoute never answers 404, which the SDKs would take for a sandbox or template that is gone.
-func noRoute(r *http.Request) (reply, error) {
-	first, _, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
+func (c *call) noRoute() (reply, error) {
+	first, _, _ := strings.Cut(strings.TrimPrefix(c.request.URL.Path, "/"), "/")
 	if feature := missingFeatures[first]; feature != "" {
 		return reply{}, fault.New(fault.ErrUnsupported, "%s are not supported by this node", feature)
 	}
-	return reply{}, fault.New(fault.ErrUnsupported, "this node has no route %s %.200s", r.Method, r.URL.EscapedPath())
+	return reply{}, fault.New(fault.ErrUnsupported, "this node has no route %s %.200s", c.request.Method, c.request.URL.EscapedPath())
 }
 
-type endpoint struct {
-	method, path string
-	serve        route
-}
-
-func (s *Service) add(router *mux.Router, endpoints []endpoint) {
-	for _, e := range endpoints {
-		router.Handle(e.path, s.handle(e.serve)).Methods(e.method)
-	}
-}
-
-func (s *Service) handle(serve route) http.Handler {
+func (s *Service) handle(serve func(*call) (reply, error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		r.Body = http.MaxBytesReader(w, r.Body, maxBody)
 		var out reply
@@ -180,10 +137,11 @@ func (s *Service) handle(serve route) http.Handler {
 			err = Vet(w, r, s.Log)
 		}
 		if err == nil {
-			out, err = s.once(r, serve)
+			c := &call{Service: s, request: r, ctx: r.Context(), id: PathID(r), query: r.URL.Query()}
+			out, err = c.once(serve)
 		}
 		if err != nil {
-			WriteError(w, s.describe(r, err))
+			WriteError(w, Describe(s.Log, r, err))
 			return
 		} else if out.raw != nil {
 			out.raw(w)
@@ -231,8 +189,6 @@ var statuses = []struct {
 	{blockd.ErrDied, http.StatusServiceUnavailable},
 	{syscall.ENOSPC, http.StatusServiceUnavailable},
 }
-
-func (s *Service) describe(r *http.Request, err error) *api.Error { return Describe(s.Log, r, err) }
 
 // Describe gives an error its status, and logs those that are the service's fault.
 func Describe(log *slog.Logger, r *http.Request, err error) *api.Error {

@@ -11,21 +11,21 @@ import (
 // defaultTimeout is a sandbox's lifetime in seconds where a request gives none.
 const defaultTimeout = 300
 
-func (s *Service) get(r *http.Request) (reply, error) {
-	record, err := s.Sandboxes.Get(pathID(r))
-	return reply{status: http.StatusOK, body: s.info(record)}, err
+func (c *call) get() (reply, error) {
+	record, err := c.Sandboxes.Get(c.id)
+	return found(c.info(record)), err
 }
 
-func (s *Service) ending(r *http.Request) (reply, error) {
-	ending, err := s.Sandboxes.Ending(pathID(r))
-	return reply{status: http.StatusOK, body: ending}, err
+func (c *call) ending() (reply, error) {
+	ending, err := c.Sandboxes.Ending(c.id)
+	return found(ending), err
 }
 
-func (s *Service) delete(r *http.Request) (reply, error) {
-	return noContent, s.Sandboxes.Delete(pathID(r))
+func (c *call) delete() (reply, error) {
+	return noContent, c.Sandboxes.Delete(c.id)
 }
 
-func (s *Service) connect(r *http.Request) (reply, error) { return s.connectSandbox(r, false) }
+func (c *call) connect(body api.Connect) (reply, error) { return c.connectSandbox(body, false) }
 
 type resumeBody struct {
 	api.Connect
@@ -33,20 +33,14 @@ type resumeBody struct {
 }
 
 // resume is the old form of connect, for which a running sandbox is a conflict.
-func (s *Service) resume(r *http.Request) (reply, error) {
-	body, err := decode[resumeBody](r)
-	if err != nil {
-		return reply{}, err
-	}
-	if record, err := s.Sandboxes.Get(pathID(r)); err == nil && body.AutoPause != nil && *body.AutoPause != record.AutoPause {
+func (c *call) resume(body resumeBody) (reply, error) {
+	if record, err := c.Sandboxes.Get(c.id); err == nil && body.AutoPause != nil && *body.AutoPause != record.AutoPause {
 		return reply{}, invalid("autoPause is %t for this sandbox, and can be set only when a sandbox is created", record.AutoPause)
 	}
-	return s.connectSandbox(r, true)
+	return c.connectSandbox(body.Connect, true)
 }
 
-func (s *Service) connectSandbox(r *http.Request, onlyPaused bool) (reply, error) {
-	body, err := decode[api.Connect](r)
-	c := checker{err}
+func (c *call) connectSandbox(body api.Connect, onlyPaused bool) (reply, error) {
 	options := sandbox.ConnectOptions{
 		Timeout: c.timeout(body.Timeout, defaultTimeout), Size: c.size(body.CPUCount, body.MemoryMB),
 		Boot: isFalse(body.Memory), OnlyPaused: onlyPaused,
@@ -54,26 +48,20 @@ func (s *Service) connectSandbox(r *http.Request, onlyPaused bool) (reply, error
 	if c.err != nil {
 		return reply{}, c.err
 	}
-	record, resumed, err := s.Sandboxes.Connect(r.Context(), pathID(r), options)
+	record, resumed, err := c.Sandboxes.Connect(c.ctx, c.id, options)
 	if resumed {
-		return reply{status: http.StatusCreated, body: s.access(record), timing: s.Sandboxes.Timing(record.ID)}, err
+		return reply{status: http.StatusCreated, body: c.access(record), timing: c.Sandboxes.Timing(record.ID)}, err
 	}
-	return reply{status: http.StatusOK, body: s.access(record)}, err
+	return found(c.access(record)), err
 }
 
-func (s *Service) pause(r *http.Request) (reply, error) {
-	body, err := decode[api.Pause](r)
-	if err != nil {
-		return reply{}, err
-	}
+func (c *call) pause(body api.Pause) (reply, error) {
 	options := sandbox.PauseOptions{DiskOnly: isFalse(body.Memory), Healthy: body.RequireHealthyGuest}
-	err = s.Sandboxes.Pause(r.Context(), pathID(r), options)
-	return reply{status: http.StatusNoContent, timing: s.Sandboxes.Timing(pathID(r))}, err
+	err := c.Sandboxes.Pause(c.ctx, c.id, options)
+	return reply{status: http.StatusNoContent, timing: c.Sandboxes.Timing(c.id)}, err
 }
 
-func (s *Service) setTimeout(r *http.Request) (reply, error) {
-	body, err := decode[api.Timeout](r)
-	c := checker{err}
+func (c *call) setTimeout(body api.Timeout) (reply, error) {
 	if body.Timeout == nil {
 		c.fail(invalid("timeout is required"))
 	}
@@ -81,26 +69,22 @@ func (s *Service) setTimeout(r *http.Request) (reply, error) {
 	if c.err != nil {
 		return reply{}, c.err
 	}
-	return noContent, s.Sandboxes.SetTimeout(r.Context(), pathID(r), timeout, false)
+	return noContent, c.Sandboxes.SetTimeout(c.ctx, c.id, timeout, false)
 }
 
 // refresh is the old way to keep a sandbox alive. It never shortens its life.
-func (s *Service) refresh(r *http.Request) (reply, error) {
-	body, err := decode[api.Refresh](r)
-	c := checker{err}
+func (c *call) refresh(body api.Refresh) (reply, error) {
 	timeout := time.Duration(c.number("duration", body.Duration, defaultTimeout, 0, maxSeconds)) * time.Second
 	if c.err != nil {
 		return reply{}, c.err
 	}
-	return noContent, s.Sandboxes.SetTimeout(r.Context(), pathID(r), timeout, true)
+	return noContent, c.Sandboxes.SetTimeout(c.ctx, c.id, timeout, true)
 }
 
-func (s *Service) setRetention(r *http.Request) (reply, error) {
-	body, err := decode[api.Retention](r)
-	c := checker{err}
+func (c *call) setRetention(body api.Retention) (reply, error) {
 	retention := c.retention(body.PausedRetention)
 	if c.err != nil {
 		return reply{}, c.err
 	}
-	return noContent, s.Sandboxes.SetRetention(r.Context(), pathID(r), retention)
+	return noContent, c.Sandboxes.SetRetention(c.ctx, c.id, retention)
 }

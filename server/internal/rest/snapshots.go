@@ -10,16 +10,14 @@ import (
 	"aenv/server/internal/template"
 )
 
-func (s *Service) snapshot(r *http.Request) (reply, error) {
-	body, err := decode[api.NewSnapshot](r)
-	c := checker{err}
+func (c *call) snapshot(body api.NewSnapshot) (reply, error) {
 	retention := time.Duration(c.number("retentionSeconds", body.Retention, 0, 1, maxSeconds)) * time.Second
 	if c.err != nil {
 		return reply{}, c.err
 	}
 	options := sandbox.SnapshotOptions{Name: body.Name, Retention: retention, DiskOnly: isFalse(body.Memory)}
-	ref, err := s.Sandboxes.Snapshot(r.Context(), pathID(r), options)
-	return reply{status: http.StatusCreated, timing: s.Sandboxes.Timing(pathID(r)), body: snapshotOf(ref)}, err
+	ref, err := c.Sandboxes.Snapshot(c.ctx, c.id, options)
+	return reply{status: http.StatusCreated, timing: c.Sandboxes.Timing(c.id), body: snapshotOf(ref)}, err
 }
 
 func snapshotOf(ref repo.Ref) api.Snapshot {
@@ -27,14 +25,13 @@ func snapshotOf(ref repo.Ref) api.Snapshot {
 	return api.Snapshot{SnapshotID: id, Names: []string{id}, ExpiresAt: ref.Expires, Flushed: template.Flushed(ref)}
 }
 
-func (s *Service) listSnapshots(r *http.Request) (reply, error) {
-	query := r.URL.Query()
-	limit, err := ParseLimit(query)
+func (c *call) listSnapshots() (reply, error) {
+	limit, err := ParseLimit(c.query)
 	if err != nil {
 		return reply{}, err
 	}
-	filter := template.SnapshotFilter{SandboxID: query.Get("sandboxID"), Name: query.Get("name"), After: query.Get("nextToken")}
-	refs, next, err := s.Templates.Snapshots(r.Context(), filter, limit)
+	filter := template.SnapshotFilter{SandboxID: c.query.Get("sandboxID"), Name: c.query.Get("name"), After: c.query.Get("nextToken")}
+	refs, next, err := c.Templates.Snapshots(c.ctx, filter, limit)
 	snapshots := make([]api.Snapshot, len(refs))
 	for i, ref := range refs {
 		snapshots[i] = snapshotOf(ref)

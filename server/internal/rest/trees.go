@@ -17,15 +17,12 @@ func (c *checker) checkpointID(value *int64) int {
 	return int(c.number("checkpointID", value, 0, 1, math.MaxInt32))
 }
 
-func (s *Service) checkpoint(r *http.Request) (reply, error) {
-	body, err := decode[api.NewCheckpoint](r)
-	if err != nil {
-		return reply{}, err
-	} else if len(body.Name) > maxCheckpointName {
+func (c *call) checkpoint(body api.NewCheckpoint) (reply, error) {
+	if len(body.Name) > maxCheckpointName {
 		return reply{}, invalid("name has %d bytes, and the limit is %d", len(body.Name), maxCheckpointName)
 	}
-	c, err := s.Sandboxes.Checkpoint(r.Context(), pathID(r), body.Name, body.Flush)
-	return reply{status: http.StatusCreated, body: checkpointOf(pathID(r), c), timing: s.Sandboxes.Timing(pathID(r))}, err
+	taken, err := c.Sandboxes.Checkpoint(c.ctx, c.id, body.Name, body.Flush)
+	return reply{status: http.StatusCreated, body: checkpointOf(c.id, taken), timing: c.Sandboxes.Timing(c.id)}, err
 }
 
 func checkpointOf(sandboxID string, c sandbox.Checkpoint) api.Checkpoint {
@@ -39,27 +36,25 @@ func checkpointOf(sandboxID string, c sandbox.Checkpoint) api.Checkpoint {
 	return out
 }
 
-func (s *Service) listCheckpoints(r *http.Request) (reply, error) {
-	checkpoints, err := s.Sandboxes.Checkpoints(pathID(r))
+func (c *call) listCheckpoints() (reply, error) {
+	checkpoints, err := c.Sandboxes.Checkpoints(c.id)
 	all := make([]api.Checkpoint, len(checkpoints))
-	for i, c := range checkpoints {
-		all[i] = checkpointOf(pathID(r), c)
+	for i, taken := range checkpoints {
+		all[i] = checkpointOf(c.id, taken)
 	}
-	return reply{status: http.StatusOK, body: all}, err
+	return found(all), err
 }
 
-func (s *Service) deleteCheckpoint(r *http.Request) (reply, error) {
-	text := mux.Vars(r)["checkpoint"]
+func (c *call) deleteCheckpoint() (reply, error) {
+	text := mux.Vars(c.request)["checkpoint"]
 	number, err := strconv.Atoi(text)
 	if err != nil {
 		return reply{}, invalid("a checkpoint's ID is a number, not %.40q", text)
 	}
-	return noContent, s.Sandboxes.DeleteCheckpoint(r.Context(), pathID(r), number)
+	return noContent, c.Sandboxes.DeleteCheckpoint(c.ctx, c.id, number)
 }
 
-func (s *Service) rollback(r *http.Request) (reply, error) {
-	body, err := decode[api.Rollback](r)
-	c := checker{err}
+func (c *call) rollback(body api.Rollback) (reply, error) {
 	if body.CheckpointID == nil {
 		c.fail(invalid("checkpointID is required"))
 	}
@@ -67,11 +62,11 @@ func (s *Service) rollback(r *http.Request) (reply, error) {
 	if c.err != nil {
 		return reply{}, c.err
 	}
-	record, err := s.Sandboxes.Rollback(r.Context(), pathID(r), checkpoint, timeout)
-	return reply{status: http.StatusOK, body: s.access(record), timing: s.Sandboxes.Timing(pathID(r))}, err
+	record, err := c.Sandboxes.Rollback(c.ctx, c.id, checkpoint, timeout)
+	return reply{status: http.StatusOK, body: c.access(record), timing: c.Sandboxes.Timing(c.id)}, err
 }
 
-func (s *Service) lineage(r *http.Request) (reply, error) {
-	nodes, err := s.Sandboxes.Lineage(r.URL.Query().Get("sandboxID"))
-	return reply{status: http.StatusOK, body: nodes}, err
+func (c *call) lineage() (reply, error) {
+	nodes, err := c.Sandboxes.Lineage(c.query.Get("sandboxID"))
+	return found(nodes), err
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 
 	"aenv/internal/crash"
+	"aenv/internal/wait"
 	"aenv/repo"
 	"aenv/server/internal/machine"
 	"aenv/server/internal/template"
@@ -101,11 +102,11 @@ func (s *sandbox) doChore() {
 		c.waits = nil
 		return
 	} else if c.waits == nil {
-		c.waits = backoff.NewExponentialBackOff()
+		c.waits = wait.Doubling(firstRetry, slowestRetry)
 	}
-	wait := c.waits.NextBackOff()
-	c.retryAt = time.Now().Add(wait)
-	s.Log.Warn(next.name+" failed, and will be tried again", "sandbox", s.id, "in", wait, "error", err)
+	pause := c.waits.NextBackOff()
+	c.retryAt = time.Now().Add(pause)
+	s.Log.Warn(next.name+" failed, and will be tried again", "sandbox", s.id, "in", pause, "error", err)
 }
 
 // makeDurable commits a point of the record's. One that is superseded first gets no upload of its own.

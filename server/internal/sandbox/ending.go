@@ -19,9 +19,6 @@ type storedEnding struct {
 	api.Ending
 }
 
-// consoleMark is where a runtime's error begins to quote the console.
-const consoleMark = "; its last output:"
-
 // Gone is the error for a sandbox that has failed. It is a fault.ErrNotFound.
 type Gone struct{ api.Ending }
 
@@ -103,8 +100,8 @@ func (m *Manager) Delete(id string) error {
 // endingOf explains the end of a machine. The console, which the guest may forge,
 // only chooses among the reasons that are the guest's own.
 func endingOf(err error, console []string) api.Ending {
-	e := api.Ending{Reason: api.VMMDied, Infrastructure: true, Console: console}
-	switch e.Message, _, _ = strings.Cut(err.Error(), consoleMark); {
+	e := api.Ending{Reason: api.VMMDied, Message: runtime.WithoutConsole(err), Infrastructure: true, Console: console}
+	switch {
 	case errors.Is(err, machine.ErrStorage):
 		e.Reason = api.StorageFailure
 	case errors.Is(err, runtime.ErrOutOfMemory):

@@ -10,10 +10,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"aenv/internal/pool"
 	"aenv/server/api"
 	"aenv/server/internal/fault"
 	"aenv/server/internal/machine"
-	"aenv/server/internal/pool"
 	"aenv/server/internal/sandbox"
 	"aenv/server/internal/sandbox/sandboxtest"
 )

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"aenv/internal/wait"
 	"aenv/server/api"
 	"aenv/server/internal/fault"
 )
@@ -38,7 +39,7 @@ func (m *Manager) SetDraining(on bool) { m.draining.Store(on) }
 func (m *Manager) Drain(ctx context.Context, peers Peers) api.Drain {
 	out, tried := api.Drain{Stayed: []api.Stayed{}}, map[*sandbox]bool{}
 	for {
-		for m.starting.Load()+m.adopting.Load() > 0 && sleep(ctx, 10*time.Millisecond) {
+		for m.starting.Load()+m.adopting.Load() > 0 && wait.For(ctx, 10*time.Millisecond) {
 			continue
 		}
 		all := slices.DeleteFunc(m.index.all(), func(s *sandbox) bool { return tried[s] || s.over() })

@@ -8,12 +8,12 @@ import (
 	"time"
 
 	"aenv/blockdev/blockd"
+	"aenv/internal/pool"
 	"aenv/repo"
 	"aenv/runtime/guest"
 	"aenv/runtime/network/egress"
 	"aenv/server/internal/machine"
 	"aenv/server/internal/observe"
-	"aenv/server/internal/pool"
 	"aenv/server/internal/template"
 )
 

@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"aenv/blockdev/blockd"
+	"aenv/internal/pool"
 	"aenv/repo"
 	"aenv/server/internal/fault"
 	"aenv/server/internal/machine"
-	"aenv/server/internal/pool"
 	"aenv/server/internal/template"
 )
 

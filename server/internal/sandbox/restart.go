@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -15,6 +14,8 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/errgroup"
 
+	"aenv/internal/wait"
+	"aenv/runtime"
 	"aenv/server/api"
 	"aenv/server/internal/admission"
 	"aenv/server/internal/machine"
@@ -51,7 +52,7 @@ func Open(ctx context.Context, opts Options) (*Manager, error) {
 		return nil, err
 	}
 	n.background(func() {
-		for n.noteAlive(); sleep(n.open, heartbeat); {
+		for n.noteAlive(); wait.For(n.open, heartbeat); {
 			n.noteAlive()
 		}
 	})
@@ -171,7 +172,7 @@ func (m *Manager) recoverAll(ctx context.Context, all []*sandbox) error {
 		adoptions.Wait()
 		done()
 	}()
-	sleep(adopted, adoptionWait)
+	wait.For(adopted, adoptionWait)
 	return nil
 }
 
@@ -209,8 +210,7 @@ func (s *sandbox) recover(v view, left leftovers, console []string) {
 		if err == nil {
 			return
 		}
-		cause, _, _ := strings.Cut(err.Error(), consoleMark)
-		if lost.Reason, lost.Message = api.VMMDied, "its VMM could not be taken over: "+cause; errors.Is(err, fs.ErrNotExist) {
+		if lost.Reason, lost.Message = api.VMMDied, "its VMM could not be taken over: "+runtime.WithoutConsole(err); errors.Is(err, fs.ErrNotExist) {
 			lost.Message = "its VMM ended while the node was down"
 		}
 	case v.Durable() || left.captures[v.Capture]:

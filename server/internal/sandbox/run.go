@@ -90,7 +90,7 @@ func (r *Record) init(first, boot bool) (in guest.Init) {
 		in = template.InitOf(r.Image)
 	}
 	if in.AccessToken = r.AccessToken; first || boot {
-		in.Env = overlay(overlay(in.Env, r.Env), map[string]string{"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": r.ID, "E2B_TEMPLATE_ID": r.Template})
+		in.Env = Overlay(Overlay(in.Env, r.Env), map[string]string{"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": r.ID, "E2B_TEMPLATE_ID": r.Template})
 	}
 	return in
 }

@@ -70,11 +70,12 @@ type Variation struct {
 }
 
 func (s Settings) with(v Variation) Settings {
-	s.Metadata, s.Env, s.Egress.Internet = overlay(s.Metadata, v.Metadata), overlay(s.Env, v.Env), cmp.Or(v.Internet, s.Egress.Internet)
+	s.Metadata, s.Env, s.Egress.Internet = Overlay(s.Metadata, v.Metadata), Overlay(s.Env, v.Env), cmp.Or(v.Internet, s.Egress.Internet)
 	return s
 }
 
-func overlay(below, above map[string]string) map[string]string {
+// Overlay returns the entries of both maps, and changes neither.
+func Overlay(below, above map[string]string) map[string]string {
 	if len(above) == 0 {
 		return below
 	}

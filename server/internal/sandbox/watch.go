@@ -7,14 +7,17 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
-
+	"aenv/internal/wait"
 	"aenv/server/api"
 	"aenv/server/internal/machine"
 )
 
-// pauseRetry is how long a sandbox runs on after its pause on expiry has failed.
-const pauseRetry = 10 * time.Second
+const (
+	// pauseRetry is how long a sandbox runs on after its pause on expiry has failed.
+	pauseRetry = 10 * time.Second
+	// A chore or a resume that has failed is tried again after pauses between these.
+	firstRetry, slowestRetry = 500 * time.Millisecond, time.Minute
+)
 
 // watch samples a run, pauses it when it is idle, and ends the sandbox if its machine fails.
 func (s *sandbox) watch(v view) {
@@ -26,7 +29,7 @@ func (s *sandbox) watch(v view) {
 	})
 	if s.MetricsInterval > 0 {
 		s.background(func() {
-			for sleep(ctx, s.MetricsInterval) {
+			for wait.For(ctx, s.MetricsInterval) {
 				s.history.sample(ctx, v.machine)
 			}
 		})
@@ -37,7 +40,7 @@ func (s *sandbox) watch(v view) {
 }
 
 func (s *sandbox) pauseWhenIdle(ctx context.Context, vm Machine, limit time.Duration) {
-	for s.traffic.add(0); sleep(ctx, limit-s.traffic.quiet()); {
+	for s.traffic.add(0); wait.For(ctx, limit-s.traffic.quiet()); {
 		if s.traffic.quiet() < limit {
 			continue
 		}
@@ -60,13 +63,13 @@ func (s *sandbox) pauseWhenIdle(ctx context.Context, vm Machine, limit time.Dura
 // Few do so at once, so that a request for any of them finds no long queue.
 func (s *sandbox) resumeSoon() {
 	s.background(func() {
-		_, _ = backoff.Retry(s.ctx, func() (any, error) {
+		_ = wait.Retry(s.ctx, firstRetry, slowestRetry, func(int) error {
 			leave, err := s.resumes.Enter(s.ctx)
 			if err != nil {
-				return nil, err
+				return err
 			}
 			defer leave()
-			return nil, s.whileAlive(s.ctx, func(v view) error {
+			return s.whileAlive(s.ctx, func(v view) error {
 				if !v.Interrupted() {
 					return nil
 				}
@@ -75,11 +78,11 @@ func (s *sandbox) resumeSoon() {
 					s.noteAt(slog.LevelError, "cannot resume a sandbox", "error", err)
 				}
 				if errors.Is(err, machine.ErrSilent) {
-					return backoff.Permanent(err)
+					return wait.Final(err)
 				}
 				return err
 			})
-		}, backoff.WithMaxElapsedTime(0))
+		})
 	})
 }
 
@@ -133,14 +136,4 @@ func (s *sandbox) pauseExpired(v view) error {
 		return nil
 	}
 	return s.pause(v, Expiry, false) // a guest that does not flush keeps its memory, and with it its files
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"aenv/internal/cluster"
+	"aenv/internal/wait"
 )
 
 const (
@@ -42,12 +43,7 @@ func Handler(placer *cluster.Placer) http.Handler {
 
 // Rescue gives the durable sandboxes of nodes without a lease to others, until ctx ends.
 func Rescue(ctx context.Context, view *cluster.View, caller *cluster.Caller, log *slog.Logger) {
-	for pause := rescuePause; ; {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return
-		}
+	for pauses := wait.Doubling(rescuePause, 10*time.Second); wait.For(ctx, pauses.NextBackOff()); {
 		orphans := view.Orphans()
 		rand.Shuffle(len(orphans), func(i, j int) { orphans[i], orphans[j] = orphans[j], orphans[i] }) // so that replicas seldom meet
 		var moves errgroup.Group
@@ -66,10 +62,9 @@ func Rescue(ctx context.Context, view *cluster.View, caller *cluster.Caller, log
 			})
 		}
 		if err := moves.Wait(); err != nil && ctx.Err() == nil {
-			pause = min(2*pause, 10*time.Second)
 			log.Warn("cannot yet move all sandboxes of lost nodes", "error", err)
 		} else {
-			pause = rescuePause
+			pauses.Reset()
 		}
 	}
 }

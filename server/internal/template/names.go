@@ -1,8 +1,6 @@
 package template
 
 import (
-	"crypto/rand"
-	"fmt"
 	"regexp"
 	"strings"
 
@@ -95,15 +93,3 @@ func CheckTags(template string, tags []string) error {
 
 // IsBuildID reports whether a tag has the shape of a build's ID.
 func IsBuildID(tag string) bool { return buildIDPattern.MatchString(tag) }
-
-// NewBuildID returns a random UUID.
-func NewBuildID() string {
-	var id [16]byte
-	rand.Read(id[:])
-	return uuid(id)
-}
-
-func uuid(b [16]byte) string {
-	b[6], b[8] = b[6]&0x0f|0x40, b[8]&0x3f|0x80
-	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:])
-}

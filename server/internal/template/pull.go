@@ -68,12 +68,10 @@ func (c *Catalog) Pull(ctx context.Context, p Pinned, diskBytes int64, log Log) 
 	}
 	log.printf("Pulling %s", name)
 	return c.share(ctx, key.name(), log, func(ctx context.Context, log Log) (repo.Digest, error) {
-		select {
-		case c.imports <- struct{}{}:
-			defer func() { <-c.imports }()
-		case <-ctx.Done():
-			return repo.Digest{}, ctx.Err()
+		if err := c.imports.Acquire(ctx, 1); err != nil {
+			return repo.Digest{}, err
 		}
+		defer c.imports.Release(1)
 		if ref, found, err := c.Recall(ctx, key); found || err != nil {
 			return ref.Manifest, err
 		}

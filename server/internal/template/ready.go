@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"aenv/internal/wait"
 	"aenv/repo"
 	"aenv/runtime/guest"
 	"aenv/server/internal/fault"
@@ -30,23 +31,19 @@ func awaitReady(ctx context.Context, m *machine.Machine, s repo.Start, limit tim
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	try, last, told := readyCheck(ctx, m, s, log), errors.New("it did not end"), time.Now()
-	for pause := firstReadyPause; ; pause = min(2*pause, lastReadyPause) {
+	if wait.Retry(ctx, firstReadyPause, lastReadyPause, func(int) error {
 		err := try()
-		if err == nil {
-			return nil
-		} else if ctx.Err() == nil {
-			last = err
+		if err != nil && ctx.Err() == nil {
+			if last = err; time.Since(told) > readyReminder {
+				log.printf("Not ready yet: %v", last)
+				told = time.Now()
+			}
 		}
-		if time.Since(told) > readyReminder {
-			log.printf("Not ready yet: %v", last)
-			told = time.Now()
-		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return fault.New(fault.ErrInvalid, "the ready command did not succeed in %s: %w", limit, last)
-		}
+		return err
+	}) != nil {
+		return fault.New(fault.ErrInvalid, "the ready command did not succeed in %s: %w", limit, last)
 	}
+	return nil
 }
 
 // The SDKs' stock ready commands use programs that E2B installs in every image.

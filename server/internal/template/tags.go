@@ -1,6 +1,7 @@
 package template
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -9,6 +10,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/google/uuid"
 
 	"aenv/repo"
 	"aenv/server/api"
@@ -33,7 +36,7 @@ func (v Version) BuildID() string {
 	if id := v.Labels[labelBuild]; IsBuildID(id) {
 		return id
 	}
-	return uuid([16]byte(v.Manifest[:16]))
+	return uuid.Must(uuid.NewRandomFromReader(bytes.NewReader(v.Manifest[:]))).String()
 }
 
 // Built is when the version's build began, or else when the name was set.

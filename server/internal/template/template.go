@@ -16,6 +16,8 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"golang.org/x/sync/semaphore"
+
 	"aenv/blockdev/registry"
 	"aenv/repo"
 	"aenv/server/internal/fault"
@@ -67,7 +69,7 @@ type Catalog struct {
 	repo    *repo.Repo
 	host    *machine.Host
 	opts    Options
-	imports chan struct{}  // one element for each that runs
+	imports *semaphore.Weighted
 	naming  [64]sync.Mutex // see lock
 
 	manifests *lru.Cache[repo.Digest, *repo.Manifest] // shared, and never changed
@@ -84,7 +86,7 @@ type Catalog struct {
 
 // NewCatalog returns the catalog of a repository.
 func NewCatalog(r *repo.Repo, host *machine.Host, opts Options) *Catalog {
-	c := &Catalog{repo: r, host: host, opts: opts, imports: make(chan struct{}, maxImports), flights: map[string]*flight{}, followed: map[string]time.Time{}}
+	c := &Catalog{repo: r, host: host, opts: opts, imports: semaphore.NewWeighted(maxImports), flights: map[string]*flight{}, followed: map[string]time.Time{}}
 	// These fail only for a size below one.
 	c.manifests, _ = lru.New[repo.Digest, *repo.Manifest](remembered)
 	c.lastSeen, _ = lru.New[string, bootKey](remembered)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"aenv/blockdev/blockd"
+	"aenv/internal/wait"
 	"aenv/repo"
 	"aenv/runtime/guest"
 	"aenv/server/internal/machine"
@@ -54,12 +55,7 @@ func (c *Catalog) watchReads(ctx context.Context, disk Template, m *repo.Manifes
 
 func (c *Catalog) keepWarm(name string, disk Template, root repo.Volume) {
 	var seen, warmed, listed int64
-	for looks, failures := 0, 0; ; {
-		select {
-		case <-c.ctx.Done():
-			return
-		case <-time.After(lookEvery):
-		}
+	for looks, failures := 0, 0; wait.For(c.ctx, lookEvery); {
 		demand, _ := c.host.Blocks.Demand(c.ctx, root) // a new block server counts from zero
 		quiet := demand == seen
 		seen, warmed, listed = demand, min(warmed, demand), min(listed, demand)

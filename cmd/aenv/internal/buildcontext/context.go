@@ -13,7 +13,7 @@ import (
 	"github.com/moby/patternmatcher"
 	"github.com/moby/patternmatcher/ignorefile"
 
-	"aenv/cmd/aenv/internal/textfile"
+	"aenv/internal/textfile"
 )
 
 // Context is a directory, less what its ignore file names. Nothing outside it is read.

@@ -14,8 +14,8 @@ import (
 	"golang.org/x/term"
 
 	"aenv/cmd/aenv/internal/config"
-	"aenv/cmd/aenv/internal/textfile"
 	"aenv/cmd/aenv/internal/ui"
+	"aenv/internal/textfile"
 	"aenv/server/client"
 )
 

@@ -14,7 +14,7 @@ import (
 
 	"aenv/cmd/aenv/internal/buildcontext"
 	"aenv/cmd/aenv/internal/dockerfile"
-	"aenv/cmd/aenv/internal/textfile"
+	"aenv/internal/textfile"
 	"aenv/server/api"
 )
 

@@ -67,7 +67,9 @@ func (n *Node) Start(ctx context.Context) (_ *Process, err error) {
 	p.alive, p.kill = context.WithCancel(context.Background())
 	p.Meter = observe.NewMeter(observe.NewSurvey(), o.Log)
 	o.Host, o.Templates, o.Names, o.Owner, o.Meter = host{p}, store{p}, store{p}, sandbox.Alone{}, p.Meter
-	o.Records, o.Endings, o.Node = table{p, 0}, table{p, 1}, table{p, 2}
+	if o.Records == nil {
+		o.Records, o.Endings, o.Node = table{p, 0}, table{p, 1}, table{p, 2}
+	}
 	if n.InCluster {
 		p.Peers = &ownership.Cluster{Node: n.ID, Claims: etcd{p}, Members: etcd{p}, Periodic: o.SaveInterval > 0}
 		o.Owner, o.NodeID, o.Slot = p.Peers, n.ID, n.ID

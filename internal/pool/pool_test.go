@@ -49,23 +49,21 @@ func run(t *testing.T, test func(*testing.T, *stock, context.CancelFunc)) {
 	})
 }
 
-func anyOne(int) bool { return true }
-
 func TestRefillsOutOfTheWay(t *testing.T) {
 	run(t, func(t *testing.T, s *stock, stop context.CancelFunc) {
 		time.Sleep(time.Second)
 		_, ok := s.Take(func(n int) bool { return n > 4 })
 		require.False(t, ok)
-		first, _ := s.Take(anyOne)
+		first, _ := s.Take(Any)
 		require.Equal(t, 1, first)
 		time.Sleep(lull - time.Second)
 		require.Equal(t, 3, s.Len())
-		s.Take(anyOne)
+		s.Take(Any)
 		time.Sleep(2 * brief)
 		require.Equal(t, 4, s.Len())
 		stop()
 		synctest.Wait()
-		require.Equal(t, []int{3, 4, 5, 6}, s.discarded)
+		require.ElementsMatch(t, []int{3, 4, 5, 6}, s.discarded)
 	})
 }
 
@@ -75,7 +73,7 @@ func TestGivesWay(t *testing.T) {
 		s.Suspend(true)
 		time.Sleep(3 * review)
 		require.Zero(t, s.Len())
-		s.with(func() { require.Equal(t, []int{1, 2, 3}, s.discarded) })
+		s.with(func() { require.ElementsMatch(t, []int{1, 2, 3}, s.discarded) })
 		s.Suspend(false)
 		time.Sleep(time.Second)
 		require.Equal(t, 4, s.Len())

@@ -21,8 +21,9 @@ const (
 type Recipe[T comparable] struct {
 	Size int
 	Make func(context.Context) (T, error)
-	// Good reports whether an item may stay.
-	Good    func(context.Context, T) bool
+	// Good reports whether an item may stay. Without it, all do.
+	Good func(context.Context, T) bool
+	// Discard may run concurrently.
 	Discard func(T)
 	// Failed is told of the first in each series of failures to make one.
 	Failed func(error)
@@ -42,6 +43,9 @@ type Pool[T comparable] struct {
 func New[T comparable](recipe Recipe[T]) *Pool[T] {
 	return &Pool[T]{recipe: recipe, changed: make(chan struct{}, 1)}
 }
+
+// Any fits every item.
+func Any[T any](T) bool { return true }
 
 // Take removes the oldest item that fits. It never waits.
 func (p *Pool[T]) Take(fits func(T) bool) (item T, ok bool) {
@@ -74,9 +78,11 @@ func (p *Pool[T]) Suspend(suspended bool) {
 	}
 	p.suspended = suspended
 	p.mu.Unlock()
+	var discarding sync.WaitGroup
 	for _, item := range dropped {
-		p.recipe.Discard(item)
+		discarding.Go(func() { p.recipe.Discard(item) })
 	}
+	discarding.Wait()
 }
 
 func (p *Pool[T]) signal() {
@@ -155,7 +161,7 @@ func (p *Pool[T]) weed(ctx context.Context) {
 	items := slices.Clone(p.items)
 	p.mu.Unlock()
 	for _, item := range items {
-		if p.recipe.Good(ctx, item) {
+		if p.recipe.Good == nil || p.recipe.Good(ctx, item) {
 			continue
 		}
 		if _, ok := p.Take(func(other T) bool { return other == item }); ok {
