@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # make test, make test-kvm
-# Usage: [PKG=PATTERNS] [RUN=REGEXP] [SHORT=1] [FORMAT=GOTESTSUM-FORMAT] test.sh qemu|firecracker [GO-TEST-FLAG...]
+# Usage: [PKG=PATTERNS] [RUN=REGEXP] [FORMAT=GOTESTSUM-FORMAT] test.sh qemu|firecracker [GO-TEST-FLAG...]
 # shellcheck source=deploy/make/steps.sh
 . "$(dirname "$0")/steps.sh"
 
@@ -31,7 +31,6 @@ if [[ $1 == firecracker ]]; then
   need_firecracker
   all="./blockdev/blockd ./runtime ./runtime/firecracker ./runtime/detect ./test/e2e" format=testname
 fi
-[[ -z ${SHORT:-} ]] || flags+=(-short)
 read -ra packages <<<"${PKG:-$all}"
 
 if [[ $1 == firecracker ]] && use_lab; then

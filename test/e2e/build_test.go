@@ -217,7 +217,7 @@ func TestBuildLimitsAndRestart(t *testing.T) {
 	endless.awaitLine("begun")
 
 	n.process.Kill()
-	require.NoError(t, n.configure("[build]\nstep_timeout = '100ms'\nready_timeout = '1h'\n", false))
+	require.NoError(t, n.configure("[build]\nstep_timeout = '100ms'\nready_timeout = '1h'\n"+noPools))
 	n.start(t)
 	require.Contains(t, endless.fails("", "the node was restarted"), "\nbegun\n")
 	require.Equal(t, log, unready.fails(api.PhaseFinalize, "the ready command did not succeed"))

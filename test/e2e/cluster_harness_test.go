@@ -301,7 +301,7 @@ func (f *fleet) awaitOffer(b *box) {
 func (m *member) machines() map[string]string {
 	found := map[string]string{}
 	for pid, text := range m.processes() {
-		if run, ok := strings.CutPrefix(text, m.path("run", "vms")+"/"); ok {
+		if run, ok := strings.CutPrefix(text, m.path("run", "vms")+"/"); ok && !strings.HasPrefix(run, "spare.") {
 			id, _, _ := strings.Cut(run, ".")
 			found[id] = pid
 		}

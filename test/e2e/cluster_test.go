@@ -54,14 +54,9 @@ func TestClusterOnS3(t *testing.T) { testCluster(t, newFleet(t, true, 1, nil)) }
 func TestClusterOnADirectory(t *testing.T) { testCluster(t, newFleet(t, false, 3, nil)) }
 
 func stepSDK(t *testing.T, f *fleet) {
-	areas := []string{"sandbox", "commands", "files", "streams", "training", "template"}
-	if testing.Short() {
-		areas = areas[:1]
-	} else {
-		f.typescript(t, "sandbox.test.ts")
-		f.typescript(t, "daemon.test.ts")
-	}
-	for _, area := range areas {
+	f.typescript(t, "sandbox.test.ts")
+	f.typescript(t, "daemon.test.ts")
+	for _, area := range []string{"sandbox", "commands", "files", "streams", "training", "template"} {
 		require.Regexp(t, `\d+ passed in`, f.python(t, pytestArgs("test_"+area+".py")...))
 	}
 }
@@ -183,7 +178,7 @@ func stepDrain(t *testing.T, f *fleet) {
 	cli := &cliUser{t, f.node, t.TempDir(), f.process.Env}
 	require.Contains(t, cli.ok("node", "drain", m.ip, "-o", "table"), "Moved 2 sandboxes")
 	require.Regexp(t, m.id+`.* draining`, cli.ok("node", "ls", "-o", "table"))
-	require.Empty(t, m.machines())
+	require.NotContains(t, m.machines(), running.SandboxID)
 	require.Equal(t, []string{"running", "paused"}, []string{running.info().State, paused.info().State})
 	require.Equal(t, "3", running.run(count))
 	paused.resume()
@@ -348,7 +343,7 @@ func stepCrashInResume(t *testing.T, f *fleet) {
 func stepCheckpoints(t *testing.T, f *fleet) {
 	m := f.members[0]
 	m.stop(t)
-	require.NoError(t, m.configure(memberConfig(`checkpoint_interval = "1s"`), false))
+	require.NoError(t, m.configure(memberConfig(`checkpoint_interval = "1s"`)))
 	f.run(m)
 	for _, loss := range []struct {
 		name         string

@@ -84,7 +84,7 @@ var harborFiles = regexp.MustCompile(`^(\./)?(s?bin|lib|lib64|tmp/|usr/lib(64)?/
 
 func TestCompatHarbor(t *testing.T) {
 	program := filepath.Join(filepath.Dir(compatPath(t, "AENV_TEST_COMPAT_PYTHON")), "harbor")
-	n, registry := newNode(t, ""), registrytest.New(t)
+	n, registry := newNode(t, noPools), registrytest.New(t)
 	pushPartOfBase(t, registry.Host+"/shop:v1", harborFiles, v1.Config{Env: []string{"UNIT=crates"}}, nil)
 	task := filepath.Join(t.TempDir(), "orders")
 	require.NoError(t, os.CopyFS(task, os.DirFS("../compat/task")))

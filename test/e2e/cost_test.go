@@ -80,7 +80,7 @@ func TestASandboxCostsWhatItChanges(t *testing.T) {
 			if _, err := os.Stat("/dev/ublk-control"); err != nil && disks == "ublk" {
 				t.Skip("SKIPPED: this kernel has no ublk; `make test-kvm LAB=1` runs it")
 			}
-			n := freshNode(t, "[storage]\ndisks = \""+disks+"\"\n")
+			n := freshNode(t, "[storage]\ndisks = \""+disks+"\"\n"+noPools)
 			// The reads come last, since warming the template stores something too.
 			t.Run("deleted", func(t *testing.T) { costOfDeleting(t, n) })
 			t.Run("forked", func(t *testing.T) { costOfForks(t, n) })

@@ -12,7 +12,7 @@ import (
 )
 
 func TestCollectingBesideARunningNode(t *testing.T) {
-	first, n := sharedNode(t), newNode(t, "[storage]\ncommit_delay = '1h'")
+	first, n := sharedNode(t), newNode(t, "[storage]\ncommit_delay = '1h'"+noPools)
 	source := first.create(t, "base")
 	source.startCounter()
 	first.aenvRepo(t, "push", source.snapshot("collected"), n.repo())

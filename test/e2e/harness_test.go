@@ -80,14 +80,7 @@ func needGuests(t *testing.T) {
 	if inLab && !labTests.MatchString(t.Name()) {
 		t.Skip("SKIPPED: the lab has no time for this; it runs on QEMU, and on Firecracker where KVM works")
 	}
-	if testing.Short() && slowTests.MatchString(t.Name()) {
-		t.Skip("SKIPPED: CI has no time for this; `make test` without SHORT=1 runs it")
-	}
 }
-
-// slowTests boot the most machines.
-var slowTests = regexp.MustCompile(`^Test(CLIImages|CLIBuild|E2BCLI|Demo|BuildFrom(Private|Snapshot)|BuildWithPython|BuildLimits|ConcurrentBuilds|ColdStartsShare|` +
-	`PoolsAndStarts|SandboxFromRegistry|ClusterOnADirectory|P2P|AHundredForks|SixtyFourWorkers|AnImageIsATemplateAt|ExampleGroup|AReaderIsTold|UnusedCache)`)
 
 // labTests depend most on the runtime. All tests would take the lab hours.
 var labTests = regexp.MustCompile(`^Test(ASandboxCosts|TenGenerations|SixteenForks|PushedSnapshot|PauseStores|Restart$|FailedPause|DeadMachine|GuestsUseUblk|Pooled|Doctor)`)
@@ -131,11 +124,13 @@ func siblingNode(t *testing.T, config string) *node {
 	return newNode(t, config, "AENV_REPO="+sharedNode(t).repo())
 }
 
-// configure writes the node's settings. Pools take CPU time and hold processes, so
-// they are off unless asked for.
-func (n *node) configure(config string, pools bool) error {
-	if !pools && !strings.Contains(config, "[pool") {
-		config += "\n[pool]\nvmms = 0\nsandboxes = {base = 0}\n"
+// noPools is for the tests that count processes or weigh shared pages.
+const noPools = "\n[pool]\nvmms = 0\nsandboxes = {base = 0}\n"
+
+// configure writes the node's settings.
+func (n *node) configure(config string) error {
+	if inLab && !strings.Contains(config, "[pool") { // it has no time for them
+		config += noPools
 	}
 	if inLab { // which has one CPU
 		config += "\n[sandbox]\ncpus = 1\n"
@@ -155,7 +150,7 @@ func setUpNode(dir, base, config string, env []string) (*node, error) {
 	if err := os.Mkdir(n.options.Home, 0o700); err != nil {
 		return nil, err
 	}
-	if err := n.configure(config, base != "" && !inLab); err != nil {
+	if err := n.configure(config); err != nil {
 		return nil, err
 	}
 	kernel := filepath.Join(assets, "kernel")

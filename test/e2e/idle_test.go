@@ -32,7 +32,7 @@ func (b *box) staysAwake(why string) {
 
 func TestOnlyASandboxWithNothingToDoIsIdle(t *testing.T) {
 	t.Parallel()
-	n := siblingNode(t, "[sandbox]\nidle_pause = '1s'\n")
+	n := siblingNode(t, "[sandbox]\nidle_pause = '1s'\n"+noPools)
 	never := n.createWith(t, api.NewSandbox{TemplateID: "base", IdlePause: new(int64(0))})
 	b := n.create(t, "base")
 	b.startCounter()

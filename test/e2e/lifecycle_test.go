@@ -104,7 +104,7 @@ func TestExpiryByDefault(t *testing.T) {
 }
 
 func TestExpirySettings(t *testing.T) {
-	n := siblingNode(t, "[sandbox]\nauto_pause = false\nauto_pause_retention = '2s'")
+	n := siblingNode(t, "[sandbox]\nauto_pause = false\nauto_pause_retention = '2s'"+noPools)
 	kept := n.create(t, "base")
 	require.NoError(t, n.SetTimeout(t.Context(), kept.SandboxID, 60))
 	_, err := n.Connect(t.Context(), kept.SandboxID, api.Connect{Timeout: new(int64(1))})
@@ -151,7 +151,7 @@ func TestRestart(t *testing.T) {
 
 	n.stop(t)
 	require.Empty(t, n.processes())
-	require.NoError(t, n.configure("", false))
+	require.NoError(t, n.configure(""))
 	n.start(t)
 	require.Equal(t, "running", running.info().State)
 	require.Equal(t, "2", running.run(count))
@@ -200,7 +200,7 @@ time.sleep(1); fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"eth
 }
 
 func TestKilledDuringCommit(t *testing.T) {
-	n := siblingNode(t, "[storage]\ncommit_delay = '0s'")
+	n := siblingNode(t, "[storage]\ncommit_delay = '0s'"+noPools)
 	b := n.create(t, "base")
 	b.startCounter()
 	b.pause()
@@ -225,7 +225,7 @@ func TestKilledDuringCommit(t *testing.T) {
 }
 
 func TestRaces(t *testing.T) {
-	n := siblingNode(t, "")
+	n := siblingNode(t, noPools)
 	b := n.create(t, "base")
 	b.startCounter()
 	// together makes the calls at once, and returns the status of each failure.

@@ -59,7 +59,7 @@ func TestAnImageIsATemplateAtAnySize(t *testing.T) {
 
 	restart := func(config string) {
 		n.stop(t)
-		require.NoError(t, n.configure(config, false))
+		require.NoError(t, n.configure(config))
 		n.start(t)
 	}
 	restart("[sandbox]\nimage_recheck = '0s'\n[registry]\nmirrors = ['" + reg.Host + "']\n")

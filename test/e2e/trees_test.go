@@ -81,7 +81,7 @@ func TestRollbackToAnyCheckpoint(t *testing.T) {
 
 	// They outlast a killed node, become durable, and serve a paused sandbox too.
 	n.process.Kill()
-	require.NoError(t, n.configure("", false))
+	require.NoError(t, n.configure(""))
 	n.start(t)
 	await(t, "durable checkpoints", func() bool { return !strings.Contains(fmt.Sprint(b.checkpoints()), api.Local) })
 	b.pause()

@@ -26,7 +26,7 @@ func TestAHomeOfTheLastReleaseOpensAndRuns(t *testing.T) {
 	old := launch.Options{Server: filepath.Join(release, "aenv-server"), Home: filepath.Join(dir, "home"), Log: log, Env: []string{"AENV_RUNTIME=" + runtimeName}}
 	n := &node{log: log, options: old}
 	require.NoError(t, os.Mkdir(old.Home, 0o700))
-	require.NoError(t, n.configure("[storage]\ncommit_delay = '0s'", false))
+	require.NoError(t, n.configure("[storage]\ncommit_delay = '0s'"))
 	require.NoError(t, launch.Setup(old, filepath.Join(assets, "kernel"), "tar:"+filepath.Join(assets, "rootfs.tar")))
 	t.Cleanup(func() {
 		if err := n.close(); err != nil || t.Failed() {
@@ -52,7 +52,7 @@ func TestAHomeOfTheLastReleaseOpensAndRuns(t *testing.T) {
 	durable.awaitDurable()
 	require.NoError(t, n.Delete(t.Context(), deleted.SandboxID))
 	n.stop(t)
-	require.NoError(t, n.configure("[storage]\ncommit_delay = '1h'", false))
+	require.NoError(t, n.configure("[storage]\ncommit_delay = '1h'"))
 	n.start(t)
 	local, running := marked(), marked()
 	checkpoint(running)
@@ -73,7 +73,7 @@ func TestAHomeOfTheLastReleaseOpensAndRuns(t *testing.T) {
 	require.Error(t, err, "the old release would take every sandbox for gone")
 	require.Contains(t, n.logs(), "written by a newer release")
 
-	require.NoError(t, n.configure("[storage]\ncommit_delay = '0s'", false))
+	require.NoError(t, n.configure("[storage]\ncommit_delay = '0s'"))
 	n.start(t)
 	for b, want := range map[*box]string{running: "3", parked: "1", local: "1", durable: "2"} {
 		b.resume()

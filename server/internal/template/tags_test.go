@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/uuid"
 	"github.com/stretchr/testify/require"
 
 	"aenv/repo"
@@ -59,7 +60,7 @@ func (f fixture) set(names ...string) {
 }
 
 func (f fixture) release(template string, tags ...string) string {
-	r := Release{Template: template, BuildID: NewBuildID(), Began: time.Now(), Manifest: f.disk, Size: Size{1, 256}}
+	r := Release{Template: template, BuildID: uuid.NewString(), Began: time.Now(), Manifest: f.disk, Size: Size{1, 256}}
 	require.NoError(f.t, f.Release(f.t.Context(), r, func() ([]string, error) { return tags, nil }))
 	return r.BuildID
 }
