@@ -31,6 +31,9 @@ if [[ $1 == firecracker ]]; then
   need_firecracker
   all="./blockdev/blockd ./runtime ./runtime/firecracker ./runtime/detect ./test/e2e" format=testname
 fi
+if [[ $1 == qemu && -z ${PKG:-}${RUN:-} ]]; then
+  flags=(--and-server "${flags[@]}") all="./test/e2e ./test/chaos $(go list ./... | grep -v ^aenv/server | xargs)"
+fi
 read -ra packages <<<"${PKG:-$all}"
 
 if [[ $1 == firecracker ]] && use_lab; then
@@ -54,4 +57,4 @@ unset "${!E2B_@}" "${!AWS_@}" AENV_HOME AENV_LISTEN AENV_API_KEY AENV_REPO AENV_
 # gotestsum ends by listing every skipped test with its reason.
 exec "${runner[@]}" env CGO_ENABLED="$CGO_ENABLED" CGO_LDFLAGS="${CGO_LDFLAGS:-}" GOFLAGS="$GOFLAGS" GOPROXY=off \
   PYTHONDONTWRITEBYTECODE=1 PYTEST_ADDOPTS='-p no:cacheprovider' \
-  "$TOOLS/gotestsum" --format "$format" --format-hide-empty-pkg -- "${flags[@]}" "${packages[@]}"
+  "$TOOLS/gotestsum" --format "$format" --format-hide-empty-pkg --raw-command -- deploy/make/go-test.sh "${flags[@]}" "${packages[@]}"

@@ -99,7 +99,7 @@ func TestPooledSandboxesAreFresh(t *testing.T) {
 
 func TestABurstQueuesAndIsThenRefused(t *testing.T) {
 	const burst, queue = 200, 4
-	n := siblingNode(t, fmt.Sprintf("[admission]\nstarting = 1\nqueue = %d\n", queue))
+	n := siblingNode(t, fmt.Sprintf("[admission]\nstarting = 1\nqueue = %d\n", queue)+noPools)
 	var mu sync.Mutex
 	statuses := map[int]int{}
 	var requests sync.WaitGroup

@@ -84,7 +84,7 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request, t *Target) *api.Er
 	}
 	// The daemon checks its own callers, but a stranger must not wake a private sandbox.
 	query := t.URL.Query()
-	known := admitted || equal(r.Header.Get("X-Access-Token"), s.AccessToken) || signedBy(s.AccessToken, r.Method, query) && !expired(query)
+	known := admitted || equal(r.Header.Get("X-Access-Token"), s.AccessToken) || signatureOf(r.Method, query)(s.AccessToken) && !expired(query)
 	// The SDKs probe the daemon whenever a stream breaks, which would undo every pause.
 	probe := t.Port == guest.Port && t.URL.Path == "/health"
 	var refusal *api.Error

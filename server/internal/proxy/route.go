@@ -90,7 +90,8 @@ func newTarget(id, portText string, u *url.URL) (*Target, *api.Error) {
 
 // Signer finds the sandbox whose token has signed a file URL.
 func (p *Proxy) Signer(method string, query url.Values) (id string, ok bool) {
-	return p.Sandboxes.Search(func(s *sandbox.Record) bool { return signedBy(s.AccessToken, method, query) })
+	madeBy := signatureOf(method, query)
+	return p.Sandboxes.Search(func(s *sandbox.Record) bool { return madeBy(s.AccessToken) })
 }
 
 // DropKey keeps an API key from a guest. Another key may be meant for a server in there.

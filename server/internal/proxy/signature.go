@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"crypto/sha256"
+	"crypto/subtle"
 	"encoding/base64"
 	"net/http"
 	"net/url"
@@ -15,16 +16,24 @@ func expired(query url.Values) bool {
 	return query.Has("signature_expiration") && at < time.Now().Unix()
 }
 
-// signedBy reports whether a token made the signature of a file URL.
-func signedBy(token, method string, query url.Values) bool {
-	parts := []string{query.Get("path"), "read", query.Get("username"), token}
+// signatureOf returns a check of whether a token made the signature of a file URL. That
+// costs one hash, since a URL which names no sandbox has to be tried against each.
+func signatureOf(method string, query url.Values) (madeBy func(token string) bool) {
+	access, expiry := ":read:", ""
 	if method == http.MethodPost {
-		parts[1] = "write"
+		access = ":write:"
 	}
 	if query.Has("signature_expiration") {
-		parts = append(parts, query.Get("signature_expiration"))
+		expiry = ":" + query.Get("signature_expiration")
 	}
-	sum := sha256.Sum256([]byte(strings.Join(parts, ":")))
 	// A '+' that nobody escaped arrives as a space.
-	return token != "" && equal(strings.ReplaceAll(query.Get("signature"), " ", "+"), "v1_"+base64.RawStdEncoding.EncodeToString(sum[:]))
+	text, versioned := strings.CutPrefix(strings.ReplaceAll(query.Get("signature"), " ", "+"), "v1_")
+	signature, err := base64.RawStdEncoding.DecodeString(text)
+	signed := []byte(query.Get("path") + access + query.Get("username") + ":")
+	known := len(signed)
+	return func(token string) bool {
+		signed = append(append(signed[:known], token...), expiry...)
+		sum := sha256.Sum256(signed)
+		return versioned && err == nil && token != "" && subtle.ConstantTimeCompare(signature, sum[:]) == 1
+	}
 }

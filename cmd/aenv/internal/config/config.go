@@ -98,7 +98,15 @@ func Save(n Node) (path string, err error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return "", err
 	}
-	return path, renameio.WriteFile(path, text, 0o600, renameio.WithStaticPermissions(0o600), renameio.WithTempDir(filepath.Dir(path)))
+	f, err := renameio.TempFile(filepath.Dir(path), path) // for its owner alone, whatever the old one was
+	if err != nil {
+		return "", err
+	}
+	defer f.Cleanup() //nolint:errcheck // the first error says more
+	if _, err := f.Write(text); err != nil {
+		return "", err
+	}
+	return path, f.CloseAtomicallyReplace()
 }
 
 // Merge lets flags win over E2B's variables, and those over what was saved.

@@ -132,6 +132,9 @@ func (h host) Start(ctx context.Context, l machine.Launch) (sandbox.Machine, err
 }
 
 func (h host) checkAlone(v *vm) {
+	if h.Unchecked {
+		return
+	}
 	for _, n := range h.nodes {
 		for run, other := range n.runs {
 			if other != v && other.sandbox == v.sandbox && n.executes(other) {

@@ -23,6 +23,8 @@ import (
 type World struct {
 	// Latency is the most that a slow call takes. Set it first.
 	Latency time.Duration
+	// Unchecked spares each start the search for a second run of its sandbox.
+	Unchecked bool
 
 	mu        sync.Mutex
 	random    *rand.Rand

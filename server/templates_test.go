@@ -1,0 +1,112 @@
+package server
+
+import (
+	"bytes"
+	"io"
+	"log"
+	"math/rand/v2"
+	"net/http/httptest"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/registry"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/static"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+	"github.com/stretchr/testify/require"
+
+	"aenv/server/api"
+	"aenv/server/client"
+)
+
+// withImage returns a node, and an image in a registry that it may pull from.
+func withImage(t *testing.T, files map[string]string) (*service, string) {
+	c, server := configFor(t), httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
+	t.Cleanup(server.Close)
+	host := server.Listener.Addr().String()
+	image := must(mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"}}))(t)
+	image = must(mutate.AppendLayers(image, static.NewLayer(tarOf(t, files), types.DockerUncompressedLayer)))(t)
+	require.NoError(t, remote.Write(must(name.ParseReference(host+"/team/app:1"))(t), image))
+	c.Registry.PlainHTTP = []string{host}
+	return newNode(t, c), host + "/team/app:1"
+}
+
+// build returns the log and the failure of a build.
+func (s *service) build(name string, recipe api.Recipe) (log string, err error) {
+	b := must(s.CreateBuild(s.ctx, api.NewBuild{Name: name, MinFreeDiskMB: new(int64(10))}))(s.t)
+	require.NoError(s.t, s.StartBuild(s.ctx, b.TemplateID, b.BuildID, recipe))
+	err = s.WaitBuild(s.ctx, b.TemplateID, b.BuildID, func(e api.BuildLogEntry) { log += e.Message + "\n" })
+	return log, err
+}
+
+func TestBuildsAndTags(t *testing.T) {
+	n, image := withImage(t, map[string]string{"a": "one\n"})
+	hash := strings.Repeat("a", 64)
+	require.NoError(t, n.Upload(n.ctx, must(n.FindUpload(n.ctx, "app", hash))(t), strings.NewReader("files"), 5))
+	recipe := api.Recipe{FromImage: image, StartCmd: "remember served", ReadyCmd: `curl -s -o /dev/null -w "%{http_code}" http://localhost:80/ | grep -q "200"`, Steps: []api.Step{
+		{Type: "WORKDIR", Args: []string{"/app"}}, {Type: "COPY", Args: []string{"a", "b"}, FilesHash: hash}, {Type: "RUN", Args: []string{"write built"}},
+	}}
+	log := must(n.build("app", recipe))(t)
+	require.Contains(t, log, "The image has no curl")
+	require.NotContains(t, log, "CACHED")
+	b := n.create("app")
+	require.Equal(t, "served built", n.run(b, "recall")+" "+n.run(b, "read"))
+	require.Contains(t, must(n.build("app:next", recipe))(t), "CACHED [3/3] RUN write built")
+
+	_, err := n.build("app", api.Recipe{FromTemplate: "app", Steps: []api.Step{{Type: "RUN", Args: []string{"false"}}}})
+	require.ErrorContains(t, err, "step 1: failed to run command 'false': exit status 1\nit says no")
+	builds := must(n.Builds(n.ctx, "app"))(t)
+	require.Len(t, builds, 3)
+	require.Equal(t, builds[2].BuildID, must(n.Template(n.ctx, "app"))(t).BuildID, "a failed build moves no tag")
+	n.expect("GET /templates/app/builds/"+builds[0].BuildID+"/logs?direction=backward&level=error", `200 \{"logs":\[\{[^}]*Build failed[^}]*\}\]`)
+	next := n.expect("GET /templates/app?limit=1&statuses=ready", `200 .*"builds":\[\{"buildID":"`+builds[1].BuildID).Get(api.HeaderNextToken)
+	n.expect("GET /templates/app/builds?nextToken="+next, `200 \[\{"buildID":"`+builds[2].BuildID)
+
+	require.Equal(t, builds[1].BuildID, must(n.AssignTags(n.ctx, api.NewTags{Target: "app:next", Tags: []string{"stable"}}))(t).BuildID)
+	require.NoError(t, n.RemoveTags(n.ctx, api.RemoveTags{Name: "app", Tags: []string{"next"}}))
+	require.Len(t, must(n.Tags(n.ctx, "app"))(t), 2)
+	require.NoError(t, n.UpdateTemplate(n.ctx, "app", api.TemplateUpdate{Public: new(true)}))
+	require.True(t, must(n.Templates(n.ctx))(t)[0].Public)
+	require.True(t, must(n.HasTemplate(n.ctx, "app:stable"))(t))
+	require.NoError(t, n.DeleteTemplate(n.ctx, "app"))
+	require.False(t, must(n.HasTemplate(n.ctx, "app"))(t))
+	n.expect("GET /templates", `200 \[\{"templateID":"base"`)
+	require.Equal(t, "built", n.run(b, "read"))
+}
+
+func TestImagesAndTheirFiles(t *testing.T) {
+	n, image := withImage(t, map[string]string{"a": "changed\n"})
+	snapshot := must(n.Snapshot(n.ctx, n.create(image).SandboxID, api.NewSnapshot{}))(t).SnapshotID
+	n.expect(`POST /sandboxes {"templateID":"`+image+`0"}`, "404 .*does not exist")
+	n.expect(`POST /sandboxes-cold {"image":"`+image+`","attachedDrives":[{"driveID":"d","source":{"image":"`+image+`"}}]}`, "201")
+	n.expect(`POST /sandboxes-cold {"image":"`+image+`","attachedDrives":[{"driveID":"d","source":{"image":"x"},"mountPath":"/proc/x"}]}`, "400 .*mountPath")
+
+	var text bytes.Buffer
+	require.True(t, must(n.ReadFile(n.ctx, snapshot, client.Scope{Path: "/a"}, &text))(t))
+	require.Equal(t, "changed\n", text.String())
+	for page, err := range n.Diff(n.ctx, "base", snapshot, client.Scope{Path: "/a"}, true) {
+		require.Contains(t, must(page, err)(t).Changes[0].Patch, "-one\n+changed\n")
+	}
+	next := n.expect("GET /snapshots/base/files?limit=1", `200 .*"path":"/a"`).Get(api.HeaderNextToken)
+	n.expect("GET /snapshots/base/files?nextToken="+next, `200 [^/]*/dir".*"/dir/b"`)
+	n.expect("GET /snapshots/base/file?path=/missing", "404 .*no_such_file")
+}
+
+func TestATemplateIsWarmedWithWhatIsRead(t *testing.T) {
+	library := make([]byte, 20<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(library)
+	n, image := withImage(t, map[string]string{"library": string(library)})
+	cold := func() api.Sandbox {
+		return must(n.CreateCold(n.ctx, api.NewColdSandbox{Image: image, DiskSizeMB: new(int64(64))}))(t)
+	}
+	first := cold()
+	n.run(first, "remember a secret")
+	n.run(first, "read-all")
+	await(t, "a warm template", func() bool { return strings.Contains(n.log(), "warmed a template") })
+	require.Empty(t, n.run(cold(), "recall"))
+}
