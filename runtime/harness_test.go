@@ -87,12 +87,19 @@ func newMachine(t testing.TB, from image) *machine {
 	return m
 }
 
-// start boots or restores an image and waits for the guest.
+// start boots or restores an image and waits for the guest. As a node does, it boots
+// again if the kernel panics at once, which an emulator's with several CPUs rarely does.
 func (h *host) start(t testing.TB, from image) *machine {
-	m := newMachine(t, from)
-	m.launch(h, from)
-	m.init()
-	return m
+	for tries := 1; ; tries++ {
+		m := newMachine(t, from)
+		m.launch(h, from)
+		err := m.tryInit()
+		if err == nil || from.state != "" || from.cpus == 1 || tries == 3 || !errors.Is(m.Err(), runtime.ErrGuestExit) {
+			require.NoError(t, err)
+			return m
+		}
+		t.Log("booting again:", m.Err())
+	}
 }
 
 func (m *machine) launch(h *host, from image) {
@@ -121,10 +128,12 @@ func (m *machine) alive() (context.Context, context.CancelFunc) {
 	return ctx, cancel
 }
 
-func (m *machine) init() {
+func (m *machine) init() { require.NoError(m.t, m.tryInit()) }
+
+func (m *machine) tryInit() error {
 	ctx, cancel := m.alive()
 	defer cancel()
-	require.NoError(m.t, m.client.Init(ctx, guest.Init{User: "root"}))
+	return m.client.Init(ctx, guest.Init{User: "root"})
 }
 
 func (m *machine) run(format string, args ...any) string {

@@ -131,7 +131,8 @@ type Capture struct {
 	Last bool
 	// Stale are pages whose earlier capture, or patch, has been left out of the
 	// snapshot. Any that the guest has written since is captured, changed or not.
-	Stale []Extent
+	// It may be nil; as a pointer it keeps this type comparable.
+	Stale *[]Extent
 }
 
 // Extent is a run of changed guest memory. Extents are page-aligned, sorted by

@@ -56,7 +56,7 @@ func (s *suite) patched(t *testing.T) {
 	require.Equal(t, "4", m.count())
 
 	if m = start(); s.Identity().Runtime == "qemu" { // which alone goes by content
-		require.Greater(t, m.capture(runtime.Capture{Stale: patch.Extents}).bytes, int64(8*mib))
+		require.Greater(t, m.capture(runtime.Capture{Stale: &patch.Extents}).bytes, int64(8*mib))
 	}
 
 	broken := newMachine(t, from)

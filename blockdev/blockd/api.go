@@ -93,7 +93,8 @@ type Target struct {
 	Memory string
 	// Stale are pages whose earlier capture or patch does not count, as the guest had
 	// freed them. If it has written one since, it must be captured even if it is unchanged.
-	Stale []Extent `json:",omitempty"`
+	// It may be nil; as a pointer it keeps this type comparable.
+	Stale *[]Extent `json:",omitempty"`
 }
 
 // Extent is a run of changed memory. Extents are sorted by Offset, disjoint,

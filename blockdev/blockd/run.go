@@ -238,9 +238,9 @@ func (s *server) begin(ctx context.Context, name, capture string, disksOnly bool
 	switch {
 	case disksOnly:
 	case r.stale != nil:
-		to.Stale = pageExtents(r.stale)
+		to.Stale = new(pageExtents(r.stale))
 	default:
-		to.Stale = pageExtents(r.lineage.Unsettled())
+		to.Stale = new(pageExtents(r.lineage.Unsettled()))
 	}
 	return to, nil
 }

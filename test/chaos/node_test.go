@@ -110,7 +110,7 @@ func (n *node) close(t *testing.T, before census) {
 	if !t.Failed() {
 		eventually(t, "a stopped node to leave nothing", func() error {
 			after := takeCensus(n)
-			after.Files = before.Files
+			after.Files, after.Records = before.Files, before.Records // what it stores stays
 			return before.diff(after)
 		})
 	}

@@ -1,6 +1,7 @@
 package pages
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -48,7 +49,7 @@ func (t *Tracker) Capture(ctx context.Context, to runtime.Capture) ([]runtime.Ex
 	if hashes == nil && !to.Last {
 		hashes = make([]uint64, t.memory.Size/pageSize)
 	}
-	for _, e := range to.Stale {
+	for _, e := range *cmp.Or(to.Stale, new([]runtime.Extent)) {
 		if hashes != nil {
 			clear(hashes[e.Offset/pageSize : (e.Offset+e.Length)/pageSize])
 		}

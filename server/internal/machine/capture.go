@@ -161,8 +161,9 @@ func (m *Machine) freezeAndSeal(ctx context.Context, capture string, target bloc
 	if seal.DisksOnly {
 		return m.host.Blocks.Seal(ctx, m.run, capture, seal)
 	}
+	stale := runtimeExtents(*cmp.Or(target.Stale, new([]blockd.Extent)))
 	changed, err := m.vm.Capture(ctx, runtime.Capture{
-		State: target.State, Memory: target.Memory, Cumulative: m.cumulative, Last: c.Keep != nil, Stale: runtimeExtents(target.Stale),
+		State: target.State, Memory: target.Memory, Cumulative: m.cumulative, Last: c.Keep != nil, Stale: &stale,
 	})
 	if err != nil {
 		return err

@@ -47,7 +47,7 @@ var endpoints = []endpoint{
 	{"POST /sandboxes/{id}/snapshots", takes((*call).snapshot)},
 	{"POST /sandboxes/{id}/checkpoints", takes((*call).checkpoint)},
 	{"GET /sandboxes/{id}/checkpoints", plain((*call).listCheckpoints)},
-	{"DELETE /sandboxes/{id}/checkpoints/{checkpoint}", plain((*call).deleteCheckpoint)},
+	{"DELETE /sandboxes/{id}/checkpoints/{checkpointID}", plain((*call).deleteCheckpoint)},
 	{"POST /sandboxes/{id}/rollback", takes((*call).rollback)},
 	{"GET /sandboxes/{id}/ending", plain((*call).ending)},
 	{"GET /sandboxes/{id}/metrics?start end", plain((*call).metrics)},

@@ -46,7 +46,7 @@ func (c *call) listCheckpoints() (reply, error) {
 }
 
 func (c *call) deleteCheckpoint() (reply, error) {
-	text := mux.Vars(c.request)["checkpoint"]
+	text := mux.Vars(c.request)["checkpointID"]
 	number, err := strconv.Atoi(text)
 	if err != nil {
 		return reply{}, invalid("a checkpoint's ID is a number, not %.40q", text)
