@@ -124,7 +124,7 @@ func siblingNode(t *testing.T, config string) *node {
 	return newNode(t, config, "AENV_REPO="+sharedNode(t).repo())
 }
 
-// noPools is for the tests that count processes, starts or shared pages.
+// noPools is for the tests that count processes, starts, fetched bytes or shared pages.
 const noPools = "\n[pool]\nvmms = 0\nsandboxes = {base = 0}\n"
 
 // configure writes the node's settings.

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"strings"
 	"context"
 	"fmt"
 	"net/url"
@@ -72,10 +73,11 @@ func TestP2P(t *testing.T) {
 	}
 	f := newFleet(t, true, 1, ownEtcd(t))
 	const job = `python3 -c 'import json, sqlite3, ssl' && cat /usr/bin/{git,perl,python3} | md5sum`
-	first := f.addNodes(1, "")[0]
+	first := f.addNodes(1, noPools)[0]
 	b := f.createOn(t, first)
 	want := b.run(job)
 	require.NoError(t, f.Delete(t.Context(), b.SandboxID))
+	await(t, "the warming, whose reads are not to be counted", func() bool { return strings.Contains(first.logs(), "warmed a template") })
 
 	// start runs the job on nodes with empty caches at once, and returns what they fetched from the store.
 	start := func(members ...*member) int64 {
@@ -106,8 +108,8 @@ func TestP2P(t *testing.T) {
 		}
 		return members
 	}
-	alone := start(f.addNodes(1, "")[1])
-	three := keyed(f.addNodes(3, "p2p = true")[2:])
+	alone := start(f.addNodes(1, noPools)[1])
+	three := keyed(f.addNodes(3, "p2p = true"+noPools)[2:])
 	require.LessOrEqual(t, float64(start(three...)), 1.3*float64(alone))
 	for _, m := range three {
 		overview, err := m.Overview(t.Context())
@@ -115,7 +117,7 @@ func TestP2P(t *testing.T) {
 		require.Positive(t, overview.Storage.FromPeers)
 	}
 
-	victim := keyed(f.addNodes(1, "p2p = true")[5:])[0]
+	victim := keyed(f.addNodes(1, "p2p = true"+noPools)[5:])[0]
 	lies := f.addLiar()
 	start(victim)
 	require.Positive(t, lies.asked.Load())
