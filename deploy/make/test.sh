@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # make test, make test-kvm
-# Usage: [PKG=PATTERNS] [RUN=REGEXP] [FORMAT=GOTESTSUM-FORMAT] test.sh qemu|firecracker [GO-TEST-FLAG...]
+# Usage: [PKG=PATTERNS] [RUN=REGEXP] [SHORT=1] [FORMAT=GOTESTSUM-FORMAT] test.sh qemu|firecracker [GO-TEST-FLAG...]
 # shellcheck source=deploy/make/steps.sh
 . "$(dirname "$0")/steps.sh"
 
@@ -31,6 +31,7 @@ if [[ $1 == firecracker ]]; then
   need_firecracker
   all="./blockdev/blockd ./runtime ./runtime/firecracker ./runtime/detect ./test/e2e" format=testname
 fi
+[[ -z ${SHORT:-} ]] || flags+=(-short)
 if [[ $1 == qemu && -z ${PKG:-}${RUN:-} ]]; then
   flags=(--and-server "${flags[@]}") all="./test/e2e ./test/chaos $(go list ./... | grep -v ^aenv/server | xargs)"
 fi

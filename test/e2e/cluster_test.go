@@ -54,9 +54,14 @@ func TestClusterOnS3(t *testing.T) { testCluster(t, newFleet(t, true, 1, nil)) }
 func TestClusterOnADirectory(t *testing.T) { testCluster(t, newFleet(t, false, 3, nil)) }
 
 func stepSDK(t *testing.T, f *fleet) {
-	f.typescript(t, "sandbox.test.ts")
-	f.typescript(t, "daemon.test.ts")
-	for _, area := range []string{"sandbox", "commands", "files", "streams", "training", "template"} {
+	areas := []string{"sandbox", "commands", "files", "streams", "training", "template"}
+	if testing.Short() {
+		areas = areas[:1]
+	} else {
+		f.typescript(t, "sandbox.test.ts")
+		f.typescript(t, "daemon.test.ts")
+	}
+	for _, area := range areas {
 		require.Regexp(t, `\d+ passed in`, f.python(t, pytestArgs("test_"+area+".py")...))
 	}
 }

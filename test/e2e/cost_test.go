@@ -172,6 +172,7 @@ func costOfReading(t *testing.T, n *node) {
 }
 
 func TestUnusedCacheGoesBackToTheHost(t *testing.T) {
+	t.Parallel()
 	b := siblingNode(t, "").create(t, "base")
 	sum := b.run("head -c 256M /dev/urandom >data; sync; md5sum data")
 	before := b.ram().Private

@@ -80,7 +80,14 @@ func needGuests(t *testing.T) {
 	if inLab && !labTests.MatchString(t.Name()) {
 		t.Skip("SKIPPED: the lab has no time for this; it runs on QEMU, and on Firecracker where KVM works")
 	}
+	if testing.Short() && slowTests.MatchString(t.Name()) {
+		t.Skip("SKIPPED: CI has no time for this; `make test` without SHORT=1 runs it")
+	}
 }
+
+// slowTests boot the most machines.
+var slowTests = regexp.MustCompile(`^Test(CLIImages|CLIBuild|E2BCLI|Demo|BuildFrom(Private|Snapshot)|BuildWithPython|BuildLimits|ConcurrentBuilds|ColdStartsShare|` +
+	`PoolsAndStarts|SandboxFromRegistry|ClusterOnADirectory|P2P|AHundredForks|SixtyFourWorkers|AnImageIsATemplateAt|ExampleGroup|AReaderIsTold|UnusedCache)`)
 
 // labTests depend most on the runtime. All tests would take the lab hours.
 var labTests = regexp.MustCompile(`^Test(ASandboxCosts|TenGenerations|SixteenForks|PushedSnapshot|PauseStores|Restart$|FailedPause|DeadMachine|GuestsUseUblk|Pooled|Doctor)`)
