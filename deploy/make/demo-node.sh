@@ -16,7 +16,7 @@ shift 2
 
 # The block server's log would go with the home.
 finish() {
-  kill "$node" 2>/dev/null && wait "$node" || true
+  if kill "$node" 2>/dev/null; then wait "$node" || true; fi
   tail -v -n +1 "$AENV_HOME/run/blocks/blockd.log" >>"$log" 2>/dev/null || true
   say "the node's log is in $log"
 }

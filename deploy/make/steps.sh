@@ -76,7 +76,7 @@ use_lab() {
 }
 
 # RELEASE is the last release, whose programs, users and data must keep working.
-RELEASE=6385af1
+export RELEASE=6385af1
 
 build_release() {
   say "building $1 to compare with"
