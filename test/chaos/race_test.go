@@ -73,9 +73,10 @@ var model = porcupine.Model{
 // send makes a call by hand, since the client hides the status of a success.
 func (b *box) send(c call) (outcome, error) {
 	method, path, body := http.MethodPost, "/"+c.verb, fmt.Sprintf(`{"timeout":%d}`, c.hours*3600)
-	if c.verb == "get" || c.verb == "delete" {
+	switch c.verb {
+	case "get", "delete":
 		method, path, body = strings.ToUpper(c.verb), "", ""
-	} else if c.verb == "pause" {
+	case "pause":
 		body = ""
 	}
 	req, err := http.NewRequestWithContext(b.t.Context(), method, b.node.process.URL()+"/sandboxes/"+b.SandboxID+path, strings.NewReader(body))

@@ -1,11 +1,11 @@
 package e2e
 
 import (
-	"strings"
 	"context"
 	"fmt"
 	"net/url"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"

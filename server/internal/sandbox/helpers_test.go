@@ -74,7 +74,7 @@ func (r *rig) startOn(n *sandboxtest.Node) {
 func (r *rig) restartAfter(down time.Duration) {
 	r.Stop()
 	time.Sleep(down)
-	r.startOn(r.Process.Node)
+	r.startOn(r.Node)
 }
 
 func (r *rig) create(timeout time.Duration, text string) string {

@@ -224,7 +224,7 @@ func (c *client) on(p *sandboxtest.Process, call func(context.Context, *sandbox.
 	if p == nil {
 		return errNoAnswer
 	}
-	if err := call(c.t.Context(), p.Sandboxes); p.Node.Process() == p {
+	if err := call(c.t.Context(), p.Sandboxes); p.Process() == p {
 		return err
 	}
 	return errNoAnswer
@@ -563,7 +563,7 @@ var operations = map[string]func(*client) error{
 			return errors.Join(m.SetTimeout(ctx, c.id, 0, false), errors.New("it is yet to expire"))
 		})
 	},
-	"lose its VMM": func(c *client) error {
+	"lose its VMM": func(c *client) error { //nolint:unparam // as all the others
 		if p := c.Route(c.t.Context(), c.id); p != nil && c.random.IntN(3) == 0 {
 			c.killed = true
 			p.KillVM(c.id)

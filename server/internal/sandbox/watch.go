@@ -105,7 +105,7 @@ func (s *sandbox) expire(v view) error {
 	if v.Interrupted() { // it is owed the time since
 		err := s.resume(v, 0)
 		if err == nil || s.ctx.Err() != nil {
-			return nil
+			return nil //nolint:nilerr // It runs, or has ended.
 		}
 		e.Message, e.Infrastructure = e.Message+" while it could not be resumed", !errors.Is(err, machine.ErrSilent)
 	}

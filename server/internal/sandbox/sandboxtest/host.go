@@ -25,8 +25,10 @@ import (
 )
 
 const (
-	// Deaf is what a guest remembers that never answers after a restore. The host waits DeafTime for it.
-	Deaf, DeafTime = "deaf", 10 * time.Second
+	// Deaf is what a guest remembers that never answers after a restore.
+	Deaf = "deaf"
+	// DeafTime is how long the host waits for it.
+	DeafTime = 10 * time.Second
 	// ClosedPort is the one on which a guest does not listen.
 	ClosedPort = "1"
 )
