@@ -43,6 +43,7 @@ func TestConformance(t *testing.T) {
 	t.Run("OutOfMemory", s.outOfMemory)
 	t.Run("FreedMemory", s.freedMemory)
 	t.Run("Patched", s.patched)
+	t.Run("SmallFaults", s.smallFaults)
 	t.Run("StuckVCPU", s.stuckVCPU)
 	t.Run("Death", s.death)
 	t.Run("BadState", s.badState)

@@ -16,6 +16,14 @@ import (
 	"aenv/runtime"
 )
 
+// smallFaults fails on advice that makes the kernel read megabytes for each page that a guest touches.
+func (s *suite) smallFaults(t *testing.T) {
+	maps, err := os.ReadFile(fmt.Sprintf("/proc/%d/smaps", s.start(t, s.template).PID()))
+	require.NoError(t, err)
+	require.Contains(t, string(maps), "VmFlags:")
+	require.False(t, strings.Contains(string(maps), " hg "), "a mapping asks for huge pages")
+}
+
 // patched restores a capture as its pages over the template's own memory file.
 func (s *suite) patched(t *testing.T) {
 	m := s.start(t, s.template)

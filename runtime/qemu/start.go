@@ -65,6 +65,8 @@ func (q *qemu) start(ctx context.Context, dir string, net *network.Namespace, ar
 		// QEMU drops a freed page only after punching it out of the memory file, which
 		// must never change.
 		IgnoredCall: unix.SYS_FALLOCATE,
+		// With it each fault in the memory file would read 4 MiB, whatever the read-ahead.
+		IgnoredAdvice: unix.MADV_HUGEPAGE,
 	})
 	socket.Close()
 	if err != nil {

@@ -15,7 +15,7 @@ const (
 	ifEqual = unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K
 	answer  = unix.BPF_RET | unix.BPF_K
 	// Offsets in struct seccomp_data.
-	callNumber, secondArgument = 0, 24
+	callNumber, secondArgument, thirdArgument = 0, 24, 32
 )
 
 func addFilter(flags uintptr, filter ...unix.SockFilter) (int, error) {
@@ -33,6 +33,18 @@ func ignoreCall(number uint32) error {
 		unix.SockFilter{Code: load, K: callNumber},
 		unix.SockFilter{Code: ifEqual, K: number, Jf: 1},
 		unix.SockFilter{Code: answer, K: unix.SECCOMP_RET_ERRNO}, // with error 0
+		unix.SockFilter{Code: answer, K: unix.SECCOMP_RET_ALLOW})
+	return err
+}
+
+// ignoreAdvice makes one kind of madvise succeed and do nothing.
+func ignoreAdvice(advice uint32) error {
+	_, err := addFilter(0,
+		unix.SockFilter{Code: load, K: callNumber},
+		unix.SockFilter{Code: ifEqual, K: unix.SYS_MADVISE, Jf: 3},
+		unix.SockFilter{Code: load, K: thirdArgument},
+		unix.SockFilter{Code: ifEqual, K: advice, Jf: 1},
+		unix.SockFilter{Code: answer, K: unix.SECCOMP_RET_ERRNO},
 		unix.SockFilter{Code: answer, K: unix.SECCOMP_RET_ALLOW})
 	return err
 }

@@ -32,6 +32,8 @@ type Command struct {
 	IgnoresSIGPIPE bool
 	// IgnoredCall, unless zero, is a system call that succeeds and does nothing.
 	IgnoredCall uint32
+	// IgnoredAdvice, unless zero, is a kind of madvise that does likewise.
+	IgnoredAdvice uint32
 	// SmallPages keeps the host from backing its memory with transparent huge pages.
 	SmallPages bool
 	// HeldRequest, unless zero, is an ioctl that waits for Process.Holding.
@@ -123,6 +125,9 @@ func (p *Process) launch(c Command, cmd *exec.Cmd) (err error) {
 	}
 	if err == nil { // This can only be inherited, so it holds for the calling process too.
 		err = unix.Prctl(unix.PR_SET_THP_DISABLE, map[bool]uintptr{true: 1}[c.SmallPages], 0, 0, 0)
+	}
+	if err == nil && c.IgnoredAdvice != 0 {
+		err = ignoreAdvice(c.IgnoredAdvice)
 	}
 	if err == nil && c.IgnoredCall != 0 {
 		err = ignoreCall(c.IgnoredCall)
