@@ -84,7 +84,7 @@ func (s *suite) confinement(t *testing.T) {
 			t.Log("NOT TESTED: the jailer, which lies neither beside Firecracker nor on PATH")
 		}
 	} else {
-		require.Contains(t, read(t, process, "status"), "Seccomp_filters:\t2", "ours and QEMU's own")
+		require.Contains(t, read(t, process, "status"), "Seccomp_filters:\t3", "our two and QEMU's own")
 	}
 
 	group := m.group()

@@ -24,7 +24,9 @@ func (h *Host) StartReady(ctx context.Context, l Launch, freeze bool) (*Machine,
 		if err = m.init(ctx, l.Init); err == nil {
 			m.transport.CloseIdleConnections() // which the guest has reset
 			// This takes the way of the proxy, and leaves it a connection. A template needs no shell.
-			_, _ = guest.Run(ctx, m, guest.Command{Script: "true", Token: l.Init.AccessToken})
+			_, _ = ask(ctx, m, func(ctx context.Context) (guest.Result, error) {
+				return guest.Run(ctx, m, guest.Command{Script: "true", Token: l.Init.AccessToken})
+			})
 		}
 	}
 	if err == nil && freeze {
