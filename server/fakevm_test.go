@@ -16,6 +16,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -29,7 +30,11 @@ import (
 const pageSize = 4096
 
 // fakeRuntime runs no guest. Its VMs use the real files and networks that they are given.
-type fakeRuntime struct{ vms sync.Map } // by their directories
+type fakeRuntime struct {
+	vms sync.Map // by their directories
+	// doomed has the VMM of the next command die, and leave its connection open.
+	doomed atomic.Bool
+}
 
 func (*fakeRuntime) Identity() runtime.Identity {
 	return runtime.Identity{Runtime: "fake", Version: "1", Model: "none", CPU: "none"}
@@ -177,6 +182,13 @@ func (vm *fakeVM) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case "/health":
 		w.WriteHeader(http.StatusNoContent)
 	case "/process.Process/Start":
+		if vms.doomed.Swap(false) {
+			conn, _, _ := http.NewResponseController(w).Hijack()
+			defer conn.Close()
+			vm.exit(errors.New("it was killed"))
+			_, _ = io.Copy(io.Discard, conn)
+			return
+		}
 		var in struct{ Process struct{ Args []string } }
 		_ = json.Unmarshal(body[5:], &in)
 		out, err := vm.run(in.Process.Args[len(in.Process.Args)-1])

@@ -184,3 +184,13 @@ func TestAFailedPauseLeavesItRunningAndADeadVMMItsCheckpoints(t *testing.T) {
 	require.Equal(t, "early", n.run(*children[0].Sandbox, "recall"))
 	require.Equal(t, "7", n.info(*children[0].Sandbox).Metadata["seed"])
 }
+
+func TestAPoolDoesNotWaitForAMachineThatHasDied(t *testing.T) {
+	c := configFor(t)
+	c.Sandbox.StartTimeout.Duration, c.Pool.Sandboxes = time.Hour, map[string]int{"base": 1}
+	n := newNode(t, c)
+	await(t, "the pool", func() bool { return must(n.Nodes(n.ctx))(t)[0].Capacity.ReadySandboxes == 1 })
+	vms.doomed.Store(true)
+	n.create("base")
+	await(t, "the pool to give its machine up", func() bool { return strings.Contains(n.log(), "cannot keep a template's sandboxes ready") })
+}

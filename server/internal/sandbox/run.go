@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"time"
@@ -33,7 +34,10 @@ func (s *sandbox) start(v view, from Point, timeout time.Duration, ready Machine
 		return err
 	}
 	if from.DiskOnly {
-		if err := template.RunStart(s.ctx, v.machine, v.Image, v.AccessToken); err != nil {
+		ctx, cancel := context.WithCancel(s.ctx)
+		defer cancel()
+		defer context.AfterFunc(v.machine.Alive(), cancel)() // a dead guest closes no connection
+		if err := template.RunStart(ctx, v.machine, v.Image, v.AccessToken); err != nil {
 			s.noteAt(slog.LevelWarn, "cannot run the template's start command", "error", err)
 		}
 	}
