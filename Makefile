@@ -87,7 +87,7 @@ cross: ## check that all compiles for arm64, and the two CLIs for macOS
 ## PREFIX=DIR DESTDIR=DIR where install puts things (/usr/local)
 ## PKG=./repo/... RUN=RE  narrow test and test-kvm; RUN also test-ship
 ## SEED=N ROUNDS=N        repeat or lengthen chaos; CYCLES=N sets its creates and deletes
-## SHORT=1                leave out the slowest end-to-end tests, as CI does
+## SHORT=1                leave out the slowest end-to-end tests
 ## ARGS=FLAGS             pass flags to aenv-bench
 ## BASELINE=COMMIT        the release that bench-real compares with (6385af1), or none
 ## LAB=1                  use the lab even where KVM works

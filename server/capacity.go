@@ -18,7 +18,7 @@ import (
 	"aenv/server/internal/sandbox"
 )
 
-// AdmissionConfig says when starts wait. docs/capacity.md explains each setting.
+// AdmissionConfig says when starts wait. docs/reference/settings.md explains each setting.
 type AdmissionConfig struct {
 	Starting      int      `toml:"starting"`
 	Queue         int      `toml:"queue"`

@@ -14,7 +14,7 @@ import (
 	"aenv/internal/cluster"
 )
 
-// ClusterConfig joins a node, a gateway or a scheduler to the others. docs/cluster.md explains each setting.
+// ClusterConfig joins a node, a gateway or a scheduler to the others. docs/reference/settings.md explains each setting.
 type ClusterConfig struct {
 	Token      string   `toml:"token"`
 	Schedulers []string `toml:"schedulers"`

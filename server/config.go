@@ -22,7 +22,7 @@ import (
 	"aenv/server/internal/template"
 )
 
-// Config is a node's settings. docs/node.md explains each.
+// Config is a node's settings. docs/reference/settings.md explains each.
 type Config struct {
 	Home          string `toml:"home"`
 	Listen        string `toml:"listen"`

@@ -11,7 +11,7 @@ import (
 	"aenv/server/internal/template"
 )
 
-// BuildConfig bounds template builds. docs/templates.md explains each setting.
+// BuildConfig bounds template builds. docs/reference/settings.md explains each setting.
 type BuildConfig struct {
 	Concurrency  int      `toml:"concurrency"`
 	StepTimeout  Duration `toml:"step_timeout"`

@@ -42,7 +42,7 @@ if [[ $1 == firecracker ]] && use_lab; then
   export AENV_TEST_LAB=1 LAB_TIMEOUT=${LAB_TIMEOUT:-7200}
   flags+=(-p=1 -timeout="${LAB_TIMEOUT}s" -exec="'$ROOT/test/lab/run'")
 else
-  flags+=("-p=$(($(nproc) + 1))") # the end-to-end tests wait a lot
+  flags+=("-p=$(($(nproc) + 1))" "-parallel=$(($(nproc) + 1))") # the end-to-end tests wait a lot
   elevate "to run the tests, which mount file systems and start guests"
   runner=("${ELEVATE[@]}" deploy/isolate.sh --offline)
   if ((EUID)); then

@@ -35,6 +35,7 @@ func (n *node) request(t *testing.T, line, body string, headers ...string) (int,
 }
 
 func TestBadRequestsGetAJSONErrorWithTheCause(t *testing.T) {
+	t.Parallel()
 	n := sharedNode(t)
 	b, paused := n.create(t, "base"), n.create(t, "base")
 	snapshot := b.snapshot("")
@@ -125,6 +126,7 @@ func TestBadRequestsGetAJSONErrorWithTheCause(t *testing.T) {
 }
 
 func TestOldRoutes(t *testing.T) {
+	t.Parallel()
 	n := sharedNode(t)
 	code, text := n.request(t, "POST /sandboxes", `{"templateID":"base:default","allowInternetAccess":false,"network":{},"autoResume":{"enabled":false},"unknown":1}`)
 	require.Equal(t, http.StatusCreated, code, text)
@@ -151,6 +153,7 @@ func TestOldRoutes(t *testing.T) {
 }
 
 func TestAnImportedImageIsATemplate(t *testing.T) {
+	t.Parallel()
 	n := sharedNode(t)
 	junk := filepath.Join(t.TempDir(), "junk.img")
 	require.NoError(t, os.WriteFile(junk, []byte(strings.Repeat("no file system ", 1<<16)), 0o600))
@@ -166,6 +169,7 @@ func TestAnImportedImageIsATemplate(t *testing.T) {
 }
 
 func TestServerSaysWhyItCannotStart(t *testing.T) {
+	t.Parallel()
 	n := sharedNode(t)
 	refusal := func(user uint32, env ...string) string {
 		// Another user may not be able to reach the checkout, but can run an open file.

@@ -45,6 +45,7 @@ func (b *box) steps() (steps string) {
 }
 
 func TestPooledSandboxesAreFresh(t *testing.T) {
+	t.Parallel()
 	n := siblingNode(t, "[pool]\nvmms = 1\nsandboxes = {base = 2}\n")
 	n.awaitPools(t, 1, 2)
 	time.Sleep(3 * time.Second) // for their clocks to fall behind
@@ -137,6 +138,7 @@ func TestABurstQueuesAndIsThenRefused(t *testing.T) {
 
 // The disk is the one resource that a test can really take away from one node.
 func TestPoolsAndStartsGiveWay(t *testing.T) {
+	t.Parallel()
 	n := siblingNode(t, "[pool]\nvmms = 1\nsandboxes = {base = 1}\n[admission]\nwait = '1s'\ndisk_reserve = '3GiB'\n")
 	n.stop(t)
 	require.NoError(t, exec.Command("mount", "-t", "tmpfs", "-o", "size=3100m", "staging", n.path("staging")).Run())
@@ -161,6 +163,7 @@ func TestPoolsAndStartsGiveWay(t *testing.T) {
 }
 
 func TestDoctor(t *testing.T) {
+	t.Parallel()
 	n := sharedNode(t)
 	ask := func(home, config string) (map[string]server.Finding, error) {
 		file := filepath.Join(t.TempDir(), "config.toml")

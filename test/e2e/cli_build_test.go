@@ -16,6 +16,7 @@ import (
 )
 
 func TestCLIImages(t *testing.T) {
+	t.Parallel()
 	u := newCLIUser(t)
 	image := registrytest.New(t).Host + "/team/cli-small:v1"
 	pushSlimImage(t, image, v1.Config{Env: []string{"PATH=/usr/bin:/image", "APPS=/srv"}}, nil)
@@ -73,6 +74,7 @@ CMD ["sh", "-c", "echo $$ >/tmp/started; exec sleep 1d"]
 `
 
 func TestCLIBuild(t *testing.T) {
+	t.Parallel()
 	u := newCLIUser(t)
 	u.write("app/Dockerfile", "\ufeff"+strings.ReplaceAll(cliDockerfile, "\n", "\r\n"), 0o644)
 	u.write("app/.dockerignore", "*.secret\r\nDockerfile\r\n.*\r\n", 0o644)

@@ -20,6 +20,7 @@ import (
 )
 
 func TestCLIAuth(t *testing.T) {
+	t.Parallel()
 	u := newCLIUser(t)
 	address, key := u.node.process.URL(), u.node.process.APIKey()
 	u.env = nil
@@ -69,6 +70,7 @@ func TestCLIAuth(t *testing.T) {
 }
 
 func TestCLIUsage(t *testing.T) {
+	t.Parallel()
 	u := newCLIUser(t)
 	for message, args := range map[string][]string{
 		`unknown command "stort"`:        {"stort"},
@@ -88,6 +90,7 @@ func TestCLIUsage(t *testing.T) {
 }
 
 func TestCLILifecycle(t *testing.T) {
+	t.Parallel()
 	u := newCLIUser(t)
 	job := "job=" + rand.Text()
 	id := u.start("-m", job, "-m", "note=a&b=\x1b[2J", "-e", "GREETING=a b", "--on-timeout", "kill")
@@ -139,6 +142,7 @@ func TestCLILifecycle(t *testing.T) {
 }
 
 func TestCLIExec(t *testing.T) {
+	t.Parallel()
 	u := newCLIUser(t)
 	id := u.start()
 	require.Equal(t, "[a b][$HOME][][-t][--]", u.ok("exec", id, "printf", "[%s]", "a b", "$HOME", "", "-t", "--"))

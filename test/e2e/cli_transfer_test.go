@@ -23,6 +23,7 @@ func (u *cliUser) listing(dir string) string {
 }
 
 func TestCLITransfers(t *testing.T) {
+	t.Parallel()
 	u := newCLIUser(t)
 	id := u.start()
 	large := make([]byte, 4<<20)

@@ -30,6 +30,7 @@ func TestGuestsUseUblkWhereTheKernelHasIt(t *testing.T) {
 }
 
 func TestDiskQuota(t *testing.T) {
+	t.Parallel()
 	n := siblingNode(t, "[storage]\ndisk_quota = \"8MiB\"\n")
 	greedy, neighbour := n.create(t, "base"), n.create(t, "base")
 	result, err := n.Run(t.Context(), greedy.Sandbox, "dd if=/dev/zero of=data bs=1M count=64 oflag=direct")

@@ -9,6 +9,7 @@ import (
 )
 
 func TestDiskOnlyPauseAndSnapshot(t *testing.T) {
+	t.Parallel()
 	n := sharedNode(t)
 	b := n.createWith(t, api.NewSandbox{TemplateID: "base", Timeout: anHour, EnvVars: map[string]string{"KEPT": "yes"}, AutoResume: &api.AutoResume{Enabled: true}})
 	const bootID = "cat /proc/sys/kernel/random/boot_id"

@@ -12,6 +12,7 @@ import (
 )
 
 func TestCollectingBesideARunningNode(t *testing.T) {
+	t.Parallel()
 	first, n := sharedNode(t), newNode(t, "[storage]\ncommit_delay = '1h'"+noPools)
 	source := first.create(t, "base")
 	source.startCounter()
@@ -48,6 +49,7 @@ func TestCollectingBesideARunningNode(t *testing.T) {
 }
 
 func TestScheduledCollectionTakesExpiredSnapshots(t *testing.T) {
+	t.Parallel()
 	first, n := sharedNode(t), newNode(t, "[gc]\ninterval = '200ms'\ngrace = '0s'")
 	b := first.create(t, "base")
 	brief, err := first.Snapshot(t.Context(), b.SandboxID, api.NewSnapshot{Retention: anHour})

@@ -50,6 +50,7 @@ func (b *box) outputAs(user, script string) string {
 }
 
 func TestImageWithoutAShell(t *testing.T) {
+	t.Parallel()
 	n := sharedNode(t)
 	tinyImage(t, n, "shell-less", map[string]string{"data": "payload\n"})
 	b := n.create(t, "shell-less")
@@ -99,6 +100,7 @@ func TestImageWithoutAShell(t *testing.T) {
 }
 
 func TestImageWithoutBashOrSudo(t *testing.T) {
+	t.Parallel()
 	n := sharedNode(t)
 	busybox, err := os.ReadFile(filepath.Join(assets, "kernel", "busybox"))
 	require.NoError(t, err)
@@ -118,6 +120,7 @@ func TestImageWithoutBashOrSudo(t *testing.T) {
 }
 
 func TestGuestOfTheBaseImage(t *testing.T) {
+	t.Parallel()
 	b := sharedNode(t).createWith(t, api.NewSandbox{TemplateID: "base", Timeout: anHour, EnvVars: map[string]string{"A": "1", "PATH": "/opt/bin:/usr/sbin:/usr/bin"}})
 	d, ctx := b.guestDaemon(), t.Context()
 

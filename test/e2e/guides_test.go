@@ -12,6 +12,7 @@ import (
 
 // The Python blocks of a guide make one program, and each "# prints:" in it gives a line of its output.
 func TestGuides(t *testing.T) {
+	t.Parallel()
 	n := sharedNode(t)
 	block, promise := regexp.MustCompile("(?ms)^```python\n(.*?)^```$"), regexp.MustCompile(`# prints: (.*)`)
 	guides, err := filepath.Glob("../../docs/guides/*.md")

@@ -1,4 +1,7 @@
 // Package e2e tests the built programs as their users run them, with real guests.
+//
+// A test is parallel unless it counts what the shared repository gains, changes the
+// network or the environment, has leases or timeouts of seconds, or fills all cores by itself.
 package e2e
 
 import (
@@ -81,7 +84,7 @@ func needGuests(t *testing.T) {
 		t.Skip("SKIPPED: the lab has no time for this; it runs on QEMU, and on Firecracker where KVM works")
 	}
 	if testing.Short() && slowTests.MatchString(t.Name()) {
-		t.Skip("SKIPPED: CI has no time for this; `make test` without SHORT=1 runs it")
+		t.Skip("SKIPPED: this is slow; `make test` without SHORT=1 runs it")
 	}
 }
 

@@ -83,6 +83,7 @@ func (n *node) freezeRecords(t *testing.T, frozen bool) {
 }
 
 func TestExpiryByDefault(t *testing.T) {
+	t.Parallel()
 	n := sharedNode(t)
 	unsaid := n.create(t, "base")
 	unsaid.startCounter()
@@ -104,6 +105,7 @@ func TestExpiryByDefault(t *testing.T) {
 }
 
 func TestExpirySettings(t *testing.T) {
+	t.Parallel()
 	n := siblingNode(t, "[sandbox]\nauto_pause = false\nauto_pause_retention = '2s'"+noPools)
 	kept := n.create(t, "base")
 	require.NoError(t, n.SetTimeout(t.Context(), kept.SandboxID, 60))
@@ -133,6 +135,7 @@ func TestExpirySettings(t *testing.T) {
 }
 
 func TestRestart(t *testing.T) {
+	t.Parallel()
 	n := siblingNode(t, "[storage]\ncommit_delay = '1h'")
 	running, paused := n.create(t, "base"), n.create(t, "base")
 	running.startCounter()
@@ -168,6 +171,7 @@ func TestRestart(t *testing.T) {
 }
 
 func TestRestartWithAGuestThatIsCutOff(t *testing.T) {
+	t.Parallel()
 	n := siblingNode(t, "")
 	deaf, neighbour := n.create(t, "base"), n.create(t, "base")
 	neighbour.startCounter()
@@ -225,6 +229,7 @@ func TestKilledDuringCommit(t *testing.T) {
 }
 
 func TestRaces(t *testing.T) {
+	t.Parallel()
 	n := siblingNode(t, noPools)
 	b := n.create(t, "base")
 	b.startCounter()
@@ -280,6 +285,7 @@ func TestRaces(t *testing.T) {
 }
 
 func TestFailedPauseLeavesTheSandboxRunning(t *testing.T) {
+	t.Parallel()
 	n := siblingNode(t, "")
 	b := n.create(t, "base")
 	b.startCounter()
@@ -305,6 +311,7 @@ func TestFailedPauseLeavesTheSandboxRunning(t *testing.T) {
 }
 
 func TestDeadMachineIsNotListed(t *testing.T) {
+	t.Parallel()
 	b := sharedNode(t).create(t, "base")
 	_, _ = b.node.Run(t.Context(), b.Sandbox, "sudo sh -c 'echo c >/proc/sysrq-trigger'")
 	await(t, "the sandbox to go", b.gone)

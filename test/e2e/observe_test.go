@@ -12,6 +12,7 @@ import (
 )
 
 func TestMetricsLogsAndNodes(t *testing.T) {
+	t.Parallel()
 	n := siblingNode(t, "[sandbox]\nmetrics_interval = \"1s\"\n")
 	b := n.create(t, "base")
 	latest := func() (api.Metric, int) {
@@ -69,6 +70,7 @@ func TestMetricsLogsAndNodes(t *testing.T) {
 }
 
 func TestAnIdempotencyKeyMakesOneSandbox(t *testing.T) {
+	t.Parallel()
 	n := siblingNode(t, "")
 	create := func(body string) (int, string) {
 		return n.request(t, "POST /v2/sandboxes", body, api.HeaderIdempotency, "key-1")

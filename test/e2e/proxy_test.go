@@ -81,6 +81,7 @@ func (n *node) expectVisit(t *testing.T, status int, path string, headers ...str
 func (b *box) host(port string) string { return port + "-" + b.SandboxID + "." + b.Domain }
 
 func TestProxy(t *testing.T) {
+	t.Parallel()
 	n := sharedNode(t)
 	b := n.create(t, "base")
 	b.run(`openssl req -x509 -newkey ed25519 -nodes -subj /CN=guest -keyout tls.pem -out tls.crt && cat tls.crt >>tls.pem

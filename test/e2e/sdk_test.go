@@ -55,6 +55,7 @@ func pytestArgs(file string) []string {
 }
 
 func TestPythonSDK(t *testing.T) {
+	t.Parallel()
 	for _, area := range []string{"sandbox", "commands", "files", "streams", "training"} {
 		t.Run(area, func(t *testing.T) {
 			require.Regexp(t, `\d+ passed in`, sharedNode(t).python(t, pytestArgs("test_"+area+".py")...))
@@ -83,6 +84,7 @@ func (n *node) typescript(t *testing.T, file string, env ...string) {
 }
 
 func TestTypeScriptSDK(t *testing.T) {
+	t.Parallel()
 	for _, area := range []string{"sandbox", "daemon"} {
 		t.Run(area, func(t *testing.T) { sharedNode(t).typescript(t, area+".test.ts") })
 	}

@@ -29,6 +29,7 @@ func (b *box) dirtyKiB() int {
 }
 
 func TestTenGenerationsKeepProcessesAndUnsyncedFiles(t *testing.T) {
+	t.Parallel()
 	b := sharedNode(t).create(t, "base")
 	b.run(stopWriteback)
 	b.startCounter()
@@ -52,6 +53,7 @@ func TestTenGenerationsKeepProcessesAndUnsyncedFiles(t *testing.T) {
 }
 
 func TestSixteenForksInheritAndDiverge(t *testing.T) {
+	t.Parallel()
 	source := sharedNode(t).createWith(t, api.NewSandbox{
 		TemplateID: "base", Timeout: anHour, EnvVars: map[string]string{"TASK": "a b=c"}, Metadata: map[string]string{"group": "7"},
 	})
@@ -94,6 +96,7 @@ func TestSixteenForksInheritAndDiverge(t *testing.T) {
 }
 
 func TestForkAndSnapshotOfAPausedSandbox(t *testing.T) {
+	t.Parallel()
 	b := sharedNode(t).create(t, "base")
 	b.startCounter()
 	b.pause()
@@ -104,6 +107,7 @@ func TestForkAndSnapshotOfAPausedSandbox(t *testing.T) {
 }
 
 func TestPushedSnapshotStartsOnASecondNode(t *testing.T) {
+	t.Parallel()
 	first, second := sharedNode(t), newNode(t, "")
 	require.Equal(t, "[]", strings.TrimSpace(second.aenvRepo(t, "ls", "--json")))
 	b := first.create(t, "base")
@@ -139,6 +143,7 @@ func TestPauseStoresAboutWhatChanged(t *testing.T) {
 }
 
 func TestDamagedPackNeverReachesAGuest(t *testing.T) {
+	t.Parallel()
 	first, second := sharedNode(t), newNode(t, "")
 	b := first.create(t, "base")
 	// No page of memory equals the block, or the memory would refer to its chunk too.

@@ -188,6 +188,7 @@ func TestAReaderIsToldOfAGuestThatDidNotFlush(t *testing.T) {
 }
 
 func TestTheOperatorsPageInABrowser(t *testing.T) {
+	t.Parallel()
 	needGuests(t)
 	browser, err := exec.LookPath(cmp.Or(os.Getenv("AENV_TEST_CHROMIUM"), "chromium"))
 	if err != nil {
@@ -243,6 +244,7 @@ func TestMetricsAndLogsCarryThePagesFacts(t *testing.T) {
 }
 
 func TestExampleGroupOfRollouts(t *testing.T) {
+	t.Parallel()
 	out := sharedNode(t).python(t, "../../examples/rollouts/rollouts.py")
 	for _, line := range []string{
 		"before any patch: reward 0.50", "inclusive   reward 0.75  rollbacks 0", "cheating    reward 0.50", "recovering  reward 1.00  rollbacks 1",

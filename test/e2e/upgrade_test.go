@@ -15,6 +15,7 @@ import (
 // The last release writes a home, with its own guest daemon. This one takes it over twice:
 // first with the old block server and VMMs still running, and then after a full stop.
 func TestAHomeOfTheLastReleaseOpensAndRuns(t *testing.T) {
+	t.Parallel()
 	needGuests(t)
 	release := os.Getenv("AENV_TEST_RELEASE")
 	if release == "" {
