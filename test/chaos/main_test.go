@@ -108,7 +108,8 @@ func setUpSuite() (err error) {
 	if suite.dir, err = os.MkdirTemp("", "aenv-chaos-"); err != nil {
 		return err
 	}
-	build := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-tags=chaos", "-o", suite.dir, "aenv/cmd/aenv-server")
+	// With the tags of every other build, most packages are compiled already.
+	build := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-tags=chaos,netgo,osusergo", "-o", suite.dir, "aenv/cmd/aenv-server")
 	if out, err := build.CombinedOutput(); err != nil {
 		return fmt.Errorf("build the server: %w: %s", err, out)
 	}
