@@ -27,7 +27,7 @@ const (
 	maxLinks   = 8
 )
 
-// archive is a tar from `docker save`. It is indexed here because the library
+// archive is a tar from `docker save`, or of an OCI layout. It is indexed here because the library
 // scans it anew for each file, and compresses each layer to learn a digest.
 type archive struct {
 	files map[string]*io.SectionReader
@@ -129,24 +129,34 @@ func (a *archive) open(member string) (*io.SectionReader, error) {
 	return nil, fmt.Errorf("the archive has no file %.200q", member)
 }
 
-func (a *archive) decode(member string, into any) (repo.Digest, error) {
+func (a *archive) document(member string) ([]byte, error) {
 	f, err := a.open(member)
 	if err != nil {
-		return repo.Digest{}, err
+		return nil, err
 	} else if f.Size() > maxDocument {
-		return repo.Digest{}, fmt.Errorf("%s exceeds the limit of %d MiB", member, maxDocument>>20)
+		return nil, fmt.Errorf("%s exceeds the limit of %d MiB", member, maxDocument>>20)
 	}
-	raw, err := io.ReadAll(f)
-	if err == nil {
-		err = json.Unmarshal(raw, into)
-	}
+	return io.ReadAll(f)
+}
+
+func (a *archive) decode(member string, into any) (repo.Digest, error) {
+	raw, err := a.document(member)
 	if err != nil {
+		return repo.Digest{}, err
+	} else if err := json.Unmarshal(raw, into); err != nil {
 		return repo.Digest{}, fmt.Errorf("%s: %w", member, err)
 	}
 	return repo.Sum(raw), nil
 }
 
 func (a *archive) choose(tag string, platform v1.Platform) (*ociImage, error) {
+	if a.files["manifest.json"] == nil && a.files["index.json"] != nil {
+		var index v1.IndexManifest
+		if _, err := a.decode("index.json", &index); err != nil {
+			return nil, err
+		}
+		return chooseInLayout(archivedLayout{a}, &index, tag, platform)
+	}
 	var entries tarball.Manifest
 	if _, err := a.decode("manifest.json", &entries); err != nil {
 		return nil, fmt.Errorf("not a tar from `docker save`: %w", err)

@@ -53,7 +53,10 @@ type Result struct {
 //	oci:DIR[:TAG]              an image in an OCI layout
 //	docker://REF               an image in a registry, ordinary or overlaybd-native
 //	docker-archive:FILE[:TAG]  an image from `docker save`, plain or compressed
+//	oci-archive:FILE[:TAG]     likewise, a tar of an OCI layout
 //	overlaybd:FILE[,FILE...]   overlaybd layers, lowest first
+//
+// An archive with one image is also recognized as PATH and as tar:FILE.
 func Import(ctx context.Context, r *repo.Repo, source, name string, opts Options) (Result, error) {
 	if err := repo.CheckName(name); err != nil {
 		return Result{}, err
@@ -93,12 +96,16 @@ func (im *importer) run(source string) (repo.Ref, error) {
 		err = errors.New("only a docker:// source can be read lazily")
 	} else if file, ok := strings.CutPrefix(source, "docker-archive:"); ok {
 		m, err = im.fromArchive(file, platform)
+	} else if file, ok := strings.CutPrefix(source, "oci-archive:"); ok {
+		m, err = im.fromArchive(file, platform)
 	} else if files, ok := strings.CutPrefix(source, "overlaybd:"); ok {
 		m, err = im.fromOverlaybd(files)
 	} else if file, ok := strings.CutPrefix(source, "tar:"); ok {
-		m, err = im.fromTar(file)
+		m, err = im.fromTar(file, platform)
 	} else if dir, ok := strings.CutPrefix(source, "oci:"); ok {
 		m, err = im.fromLayout(dir, platform)
+	} else if mayBeArchive(source) {
+		m, err = im.fromTar(source, platform)
 	} else {
 		m, err = im.fromRaw(source)
 	}

@@ -7,10 +7,12 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	it "aenv/blockdev/image/internal/imagetest"
 	"aenv/repo"
@@ -147,7 +149,13 @@ func TestCompressedTar(t *testing.T) {
 			require.Equal(t, want, f.add("tar:"+tempFile(t, packed), "a", Options{}))
 			members := append(compress(t, tool, archive[:700]), compress(t, tool, archive[700:])...)
 			require.Equal(t, want, f.add("tar:"+tempFile(t, members), "a", Options{}))
+			for _, zeros := range []int{4, 12, 10240} {
+				padded := slices.Concat(members, make([]byte, zeros))
+				require.Equal(t, want, f.add("tar:"+tempFile(t, padded), "a", Options{}), "with %d zeros", zeros)
+			}
 
+			f.refuse("tar:"+tempFile(t, slices.Concat(packed, make([]byte, 512), []byte("more"))), Options{}, tool)
+			f.refuse("tar:"+tempFile(t, slices.Concat(packed[:len(packed)/2], make([]byte, 10240))), Options{})
 			f.refuse(tempFile(t, packed), Options{}, "compressed with "+tool, "tar:")
 			f.refuse("tar:"+tempFile(t, packed[:len(packed)/2]), Options{}, "truncated")
 			f.refuse("tar:"+tempFile(t, packed[:len(packed)-1]), Options{}, tool)
@@ -174,6 +182,27 @@ func TestSparseFilesFromGNUTar(t *testing.T) {
 		digest := f.add("tar:"+archive, "a", Options{Size: 16 << 20})
 		require.Less(t, f.stored(), int64(16<<10))
 		it.Run(t, "cmp", source+"/sparse", f.mount(digest)+"/sparse")
+	}
+}
+
+func TestEscapedAttributeNames(t *testing.T) {
+	// Each is a record's key and value, as GNU tar and bsdtar write them.
+	for want, records := range map[string]map[string]string{
+		"user.a=b%c":  {"SCHILY.xattr.user.a%3Db%25c": "v"},
+		"user.%3D%20": {"SCHILY.xattr.user.%253D%2520": "v"},
+		"user.é =":    {"SCHILY.xattr.user.%C3%A9%20%3D": "v", "LIBARCHIVE.xattr.user.%C3%A9%20%3D": "dg"},
+		"user.old":    {"LIBARCHIVE.xattr.user.old": "dg=="},
+	} {
+		f, file := newFixture(t), it.Reg("file", "")
+		file.PAXRecords = records
+		path := f.mount(f.add("tar:"+tempFile(t, it.Tar(t, file)), "a", Options{Size: 16 << 20})) + "/file"
+		text := make([]byte, 100)
+		n, err := unix.Listxattr(path, text)
+		require.NoError(t, err)
+		require.Equal(t, want+"\x00", string(text[:n]))
+		n, err = unix.Getxattr(path, want, text)
+		require.NoError(t, err)
+		require.Equal(t, "v", string(text[:n]))
 	}
 }
 

@@ -21,7 +21,9 @@ var nameAnnotations = []string{"org.opencontainers.image.ref.name", "io.containe
 // fromLayout imports an image from an OCI layout, given as DIR or DIR:TAG.
 func (im *importer) fromLayout(source string, platform v1.Platform) (*repo.Manifest, error) {
 	dir, tag := splitTag(source, os.FileInfo.IsDir)
-	if dir == "" {
+	if isRegular(dir) {
+		return im.fromArchive(source, platform)
+	} else if dir == "" {
 		return nil, errors.New("no directory is named: use oci:DIR or oci:DIR:TAG")
 	}
 	if err := checkDocument(filepath.Join(dir, "index.json")); err != nil {
@@ -35,15 +37,19 @@ func (im *importer) fromLayout(source string, platform v1.Platform) (*repo.Manif
 	if err != nil {
 		return nil, fmt.Errorf("index.json: %w", err)
 	}
-	tagged, err := withTag(top.Manifests, tag)
-	if err != nil {
-		return nil, err
-	}
-	image, err := (&chooser{want: platform, source: layoutSource(dir)}).choose(tagged)
+	image, err := chooseInLayout(layoutSource(dir), top, tag, platform)
 	if err != nil {
 		return nil, err
 	}
 	return im.fromOCI(image)
+}
+
+func chooseInLayout(blobs catalog, top *v1.IndexManifest, tag string, platform v1.Platform) (*ociImage, error) {
+	tagged, err := withTag(top.Manifests, tag)
+	if err != nil {
+		return nil, err
+	}
+	return (&chooser{want: platform, source: blobs}).choose(tagged)
 }
 
 // splitTag takes the longest prefix that names a fitting file, as both parts may hold colons.
@@ -65,13 +71,26 @@ func (dir layoutSource) layer(d v1.Descriptor) (io.ReadCloser, error) {
 }
 
 func (dir layoutSource) manifest(d v1.Descriptor) ([]byte, error) {
-	if err := checkDocument(filepath.Join(string(dir), "blobs", d.Digest.Algorithm, d.Digest.Hex)); err != nil {
+	if err := checkDocument(filepath.Join(string(dir), blobPath(d))); err != nil {
 		return nil, err
 	}
 	return layout.Path(dir).Bytes(d.Digest)
 }
 
 func (dir layoutSource) config(d v1.Descriptor) ([]byte, error) { return dir.manifest(d) }
+
+// archivedLayout is an OCI layout in a tar.
+type archivedLayout struct{ *archive }
+
+func blobPath(d v1.Descriptor) string { return "blobs/" + d.Digest.Algorithm + "/" + d.Digest.Hex }
+
+func (a archivedLayout) layer(d v1.Descriptor) (io.ReadCloser, error) {
+	f, err := a.open(blobPath(d))
+	return io.NopCloser(f), err
+}
+
+func (a archivedLayout) manifest(d v1.Descriptor) ([]byte, error) { return a.document(blobPath(d)) }
+func (a archivedLayout) config(d v1.Descriptor) ([]byte, error)   { return a.manifest(d) }
 
 // checkDocument refuses a file that should not be read into memory whole.
 func checkDocument(path string) error {
@@ -108,7 +127,7 @@ func withTag(manifests []v1.Descriptor, tag string) ([]v1.Descriptor, error) {
 	names = slices.Compact(names)
 	switch {
 	case tag == "" && len(names) > 1 && len(named) > 1:
-		return nil, fmt.Errorf("the layout has several tags, %q: choose one with oci:DIR:TAG", names)
+		return nil, fmt.Errorf("the layout has several tags, %q: choose one with oci:DIR:TAG or oci-archive:FILE:TAG", names)
 	case tag == "":
 		return manifests, nil
 	case len(exact) > 0:

@@ -40,7 +40,7 @@ func openRaw(path string) (f *os.File, length int64, err error) {
 	info, err := os.Stat(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && strings.Contains(path, ":"):
-		return nil, 0, fmt.Errorf("%w; a source is a disk image's path, tar:FILE, oci:DIR[:TAG], docker://REF, docker-archive:FILE or overlaybd:FILE", err)
+		return nil, 0, fmt.Errorf("%w; a source is a disk image's path, tar:FILE, oci:DIR[:TAG], docker://REF, docker-archive:FILE, oci-archive:FILE or overlaybd:FILE", err)
 	case err != nil:
 		return nil, 0, err
 	case info.IsDir():

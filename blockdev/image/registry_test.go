@@ -14,6 +14,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/static"
@@ -148,6 +149,42 @@ func TestDockerArchive(t *testing.T) {
 	f.refuse(classic(named, it.Reg("b/layer.tar", string(it.Tar(t, it.Reg("a", "b"))))), Options{}, "does not match its diff ID")
 	f.refuse(classic(hashOf(nil).Hex+".json"), Options{}, "does not match its name")
 	f.add(classic(named, it.Reg("a/layer.tar", string(layer)), it.Symlink("b/layer.tar", "../a/layer.tar")), "a", Options{})
+}
+
+func TestArchivesAreRecognized(t *testing.T) {
+	image := userImage(t, runtime.GOARCH, "one")
+	var saved bytes.Buffer
+	require.NoError(t, tarball.Write(name.MustParseReference("app:v1"), image, &saved))
+	dir, err := layout.Write(t.TempDir(), empty.Index)
+	require.NoError(t, err)
+	require.NoError(t, dir.AppendImage(image))
+	oci := filepath.Join(t.TempDir(), "oci.tar")
+	it.Run(t, "tar", "-cf", oci, "-C", string(dir), ".")
+	layoutTar, err := os.ReadFile(oci)
+	require.NoError(t, err)
+
+	defer func(old *os.File) { os.Stdin = old }(os.Stdin)
+	want := layoutRoot(t, "one")
+	for _, data := range [][]byte{saved.Bytes(), compress(t, "zstd", saved.Bytes()), layoutTar, compress(t, "gzip", layoutTar)} {
+		file := tempFile(t, data)
+		os.Stdin, err = os.Open(file)
+		require.NoError(t, err)
+		defer os.Stdin.Close()
+		for _, source := range []string{file, "tar:" + file, "tar:-", "oci:" + file, "oci-archive:" + file, "docker-archive:" + file} {
+			f := newFixture(t)
+			m := f.manifest(f.add(source, "a", Options{}))
+			require.Equal(t, []any{"one", want}, []any{m.Image.User, m.Volumes[0]}, source)
+		}
+		newFixture(t).refuse(tempFile(t, data[:len(data)*2/3]), Options{})
+	}
+
+	for _, files := range [][]it.File{
+		{it.Reg("manifest.json", `{"name": "a web app"}`)},
+		{it.Reg("index.json", "{}"), it.Reg("oci-layout", "{}"), it.Reg("etc/passwd", "")},
+	} {
+		f := newFixture(t)
+		require.Equal(t, "tar", f.manifest(f.add("tar:"+tempFile(t, compress(t, "gzip", it.Tar(t, files...))), "a", Options{})).Image.Source)
+	}
 }
 
 func TestNativeImage(t *testing.T) {

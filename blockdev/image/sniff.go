@@ -13,6 +13,8 @@ import (
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
 	"github.com/ulikunitz/xz"
+
+	"aenv/blockdev/image/internal/tree"
 )
 
 type format string
@@ -74,10 +76,12 @@ func decompress(r io.Reader) (io.ReadCloser, error) {
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
-	d := &decompressor{format: sniff(head)}
+	d := &decompressor{format: sniff(head), in: in}
 	switch d.format {
 	case formatGzip:
-		d.r, err = gzip.NewReader(in)
+		var z *gzip.Reader
+		z, err = gzip.NewReader(in)
+		d.r = gzipMembers{z, in}
 	case formatZstd:
 		d.r, err = zstd.NewReader(in, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow))
 	case formatXz:
@@ -90,18 +94,54 @@ func decompress(r io.Reader) (io.ReadCloser, error) {
 	return d, d.explain(err)
 }
 
-// decompressor names its format in errors.
+// gzipMembers ends at a zero where another member could begin.
+type gzipMembers struct {
+	z  *gzip.Reader
+	in *bufio.Reader
+}
+
+var errPadding = errors.New("other data follows the zeros after its end")
+
+func (g gzipMembers) Read(p []byte) (int, error) {
+	g.z.Multistream(false)
+	n, err := g.z.Read(p)
+	if !errors.Is(err, io.EOF) {
+		return n, err
+	} else if next, _ := g.in.Peek(1); len(next) == 1 && next[0] == 0 {
+		return n, errPadding
+	}
+	return n, g.z.Reset(g.in)
+}
+
+// decompressor names its format in errors. It takes zeros after the end for padding,
+// which tape-sized blocks and bsdtar's pipes add.
 type decompressor struct {
 	format format
+	in     *bufio.Reader
 	r      io.Reader
+	end    error // which every later Read repeats
 }
 
 func (d *decompressor) Read(p []byte) (int, error) {
-	n, err := d.r.Read(p)
-	if errors.Is(err, io.EOF) {
-		return n, io.EOF
+	if d.end != nil {
+		return 0, d.end
 	}
-	return n, d.explain(err)
+	n, err := d.r.Read(p)
+	noNext := errors.Is(err, errPadding) || errors.Is(err, zstd.ErrMagicMismatch) || errors.Is(err, bzip2.StructuralError("bad magic value in continuation file"))
+	if d.end = d.explain(err); errors.Is(err, io.EOF) || noNext && onlyZeros(d.in) {
+		d.end = io.EOF
+	}
+	return n, d.end
+}
+
+// onlyZeros reads to the end, or to the limit of padding.
+func onlyZeros(in *bufio.Reader) bool {
+	for range tree.MaxPadding + 1 {
+		if b, err := in.ReadByte(); err != nil || b != 0 {
+			return errors.Is(err, io.EOF)
+		}
+	}
+	return false
 }
 
 func (d *decompressor) explain(err error) error {

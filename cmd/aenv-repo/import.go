@@ -30,7 +30,9 @@ SOURCE is one of:
   oci:DIR[:TAG]              an image in an OCI layout
   docker://REF               an image in a registry, with Docker's credentials
   docker-archive:FILE[:TAG]  an image from 'docker save', plain or compressed
+  oci-archive:FILE[:TAG]     likewise, a tar of an OCI layout
 
+An archive with one image is also recognized as PATH, tar:FILE or tar:-.
 Disks and overlaybd-native images keep their bytes. The rest become an ext4 volume.`,
 		Example: `  aenv-repo import disk.raw base
   aenv-repo import --size 20G tar:rootfs.tar.zst tasks/1234

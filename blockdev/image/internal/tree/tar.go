@@ -4,10 +4,12 @@ import (
 	"archive/tar"
 	"bytes"
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
 	"math"
+	"net/url"
 	"path"
 	"slices"
 	"strings"
@@ -31,7 +33,8 @@ const (
 	Verified
 )
 
-const maxPadding = 64 << 20 // bytes after the end-of-archive marker
+// MaxPadding is how many bytes may follow the end-of-archive marker.
+const MaxPadding = 64 << 20
 
 var zeros [repo.MaxChunk]byte
 
@@ -61,6 +64,9 @@ func ReadTar(ctx context.Context, r io.Reader, ending Ending, store Putter, budg
 			return nil, fmt.Errorf("%s: %w", t.position(), describe(err))
 		case h.Typeflag == tar.TypeXGlobalHeader || h.Typeflag == 'V': // GNU volume label
 			continue
+		}
+		if ending == Marked && len(h.PAXRecords) > 0 { // a layer's names stay as Docker reads them
+			unescapeXattrs(h)
 		}
 		if err := t.add(ctx, h); err != nil {
 			return nil, entryError(cleanPath(h.Name), describe(err))
@@ -154,6 +160,25 @@ func cleanPath(name string) string {
 	return strings.Clone(path.Clean("/" + name)[1:])
 }
 
+var gnuEscapes = strings.NewReplacer("%3D", "=", "%25", "%")
+
+// unescapeXattrs undoes what GNU tar and bsdtar do to the names of attributes.
+func unescapeXattrs(h *tar.Header) {
+	const gnu, bsd = "SCHILY.xattr.", "LIBARCHIVE.xattr."
+	records := map[string]string{}
+	for key, value := range h.PAXRecords {
+		if name, ok := strings.CutPrefix(key, bsd); ok {
+			plain, badName := url.PathUnescape(name)
+			if data, badValue := base64.RawStdEncoding.DecodeString(strings.TrimRight(value, "=")); badName == nil && badValue == nil {
+				records[gnu+plain] = string(data)
+			}
+		} else if _, twice := h.PAXRecords[bsd+strings.TrimPrefix(key, gnu)]; !twice {
+			records[gnuEscapes.Replace(key)] = value
+		}
+	}
+	h.PAXRecords = records
+}
+
 // tarXattrs copies the attributes out of a header, so that they do not keep it in memory.
 func tarXattrs(h *tar.Header) (xattrs []Xattr) {
 	for key, value := range h.PAXRecords {
@@ -195,7 +220,7 @@ func (s *tarStream) finish(ending Ending, buf []byte) error {
 	if ending == Marked && s.exhausted {
 		return errors.New("the tar is truncated: it has no end-of-archive marker")
 	}
-	for end := s.read + maxPadding; s.read <= end; {
+	for end := s.read + MaxPadding; s.read <= end; {
 		n, err := s.Read(buf)
 		switch {
 		case ending == Marked && !bytes.Equal(buf[:n], zeros[:n]):
@@ -206,5 +231,5 @@ func (s *tarStream) finish(ending Ending, buf []byte) error {
 			return describe(err)
 		}
 	}
-	return fmt.Errorf("padding exceeds the limit of %d MiB", maxPadding>>20)
+	return fmt.Errorf("padding exceeds the limit of %d MiB", MaxPadding>>20)
 }
