@@ -59,6 +59,10 @@ func TestMultipartUpload(t *testing.T) {
 	s.put("path="+url.QueryEscape("deep/er/a ü.txt"), body, "Content-Type", kind)
 	require.Equal(t, "short", s.read(s.home+"/deep/er/a ü.txt"))
 
+	body, kind = s.form("a%22b%0Ac%20d%10", "escaped")
+	s.put("", body, "Content-Type", kind)
+	require.Equal(t, "escaped", s.read(s.home+"/a\"b\nc%20d%10"))
+
 	body, kind = s.form("a", "1", "b", "2")
 	status, _ = s.put("path=one", body, "Content-Type", kind)
 	require.Equal(t, 400, status)

@@ -36,6 +36,13 @@ def test_write_many_and_list(shared, folder):
     assert [entry.name for entry in shared.files.list(folder, depth=2)] == ["a", "b", "c", "d"]
 
 
+def test_names_that_a_form_escapes(shared, folder):
+    names = ['a"b', "c\\d", "e\tf\ng", "50%20off"]
+    shared.files.write_files([{"path": f"{folder}/{name}", "data": name} for name in names])
+    shared.files.write(f"{folder}/h%22i", "alone")
+    assert {entry.name for entry in shared.files.list(folder)} == {*names, "h%22i"}
+
+
 def test_info(shared, folder):
     shared.files.write(f"{folder}/file", "12345")
     shared.commands.run("ln -s file link; touch -d @1700000000 file", cwd=folder)

@@ -89,6 +89,10 @@ func decode(r *http.Request) (io.Reader, error) {
 	}
 }
 
+// formEscapes undoes what HTML forms, and so the SDKs, do to a file's name. They leave
+// a % as it is, so a name that really holds one of these needs the path parameter.
+var formEscapes = strings.NewReplacer("%22", `"`, "%0A", "\n", "%0D", "\r", "%09", "\t")
+
 func (u *upload) receiveParts(parts *multipart.Reader, path string) error {
 	for {
 		part, err := parts.NextRawPart()
@@ -100,7 +104,7 @@ func (u *upload) receiveParts(parts *multipart.Reader, path string) error {
 		}
 		// Part.FileName would strip the directories.
 		_, params, err := mime.ParseMediaType(part.Header.Get("Content-Disposition"))
-		target := cmp.Or(path, params["filename"])
+		target := cmp.Or(path, formEscapes.Replace(params["filename"]))
 		switch {
 		case err != nil:
 			err = invalid("read a part's Content-Disposition: %w", err)
