@@ -97,7 +97,7 @@ func TestANodeThatJoinsOffersWhatItHasAndCannotLeaveWithIt(t *testing.T) {
 		require.Equal(t, sandbox.Ownership{Claimed: true, Saved: r.get(id).Saved}, r.get(id).Ownership)
 		r.Stop()
 		r.InCluster = false
-		_, err := r.Node.Start(r.ctx)
+		_, err := r.Start(r.ctx)
 		require.ErrorContains(t, err, "belongs to a cluster")
 	})
 }

@@ -167,7 +167,7 @@ func TestADamagedRecordLeaksNoNames(t *testing.T) {
 
 		r.Stop()
 		r.SetRecord(id, `{"version": 2}`)
-		_, err := r.Node.Start(r.ctx)
+		_, err := r.Start(r.ctx)
 		require.ErrorContains(t, err, "a newer release")
 	})
 }
