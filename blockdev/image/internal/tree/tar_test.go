@@ -44,7 +44,7 @@ func TestDamage(t *testing.T) {
 	require.ErrorContains(t, err, `after entry "/a": damaged`)
 	_, err = readTar(zeroed, Marked)
 	require.ErrorContains(t, err, `after entry "/a": the tar is damaged`)
-	_, err = readTar(append(whole, make([]byte, maxPadding+1<<20)...), Verified)
+	_, err = readTar(append(whole, make([]byte, MaxPadding+1<<20)...), Verified)
 	require.ErrorContains(t, err, "padding exceeds the limit of 64 MiB")
 }
 
