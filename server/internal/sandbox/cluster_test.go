@@ -29,7 +29,7 @@ func TestWritesToEtcd(t *testing.T) {
 		id := a.create(time.Hour, "")
 		a.pause(id)
 		require.NoError(t, a.connect(id))
-		time.Sleep(time.Minute)
+		time.Sleep(30 * time.Second) // after any commit, and before its timeout
 		require.Zero(t, a.ClaimWrites(id))
 		a.pause(id)
 		time.Sleep(time.Minute)
