@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -309,12 +310,15 @@ func (m *member) machines() map[string]string {
 	return found
 }
 
-// runs reports whether a process exists and is not stopped.
+// runs reports whether a process exists and is neither stopped nor killed. A stopped one
+// that is killed counts as running to the kernel until it has freed its memory.
 func runs(pid string) bool {
-	stat, err := os.ReadFile("/proc/" + pid + "/stat")
-	_, rest, _ := strings.Cut(string(stat), ") ")
-	return err == nil && rest != "" && !strings.Contains("TZX", rest[:1])
+	status, err := os.ReadFile("/proc/" + pid + "/status")
+	return err == nil && !halted.Match(status)
 }
+
+// halted matches those states, and SIGKILL among the pending signals.
+var halted = regexp.MustCompile(`(?m)^State:\t[TZX]|^ShdPnd:\t\w*[13579bdf]\w\w$`)
 
 // watchForTwins fails the test if one sandbox ever has a live VMM on two nodes.
 func (f *fleet) watchForTwins() {
