@@ -49,7 +49,8 @@ func (s *sandbox) nextChore() (next chore) {
 	consider(v.Ended() && s.chores.unsaved.Load(), "recording its end", now, s.saveEnd)
 	consider(v.Phase == Removed && v.Claimed, "releasing its claim", now, s.releaseClaim)
 	consider(v.Phase == Removed, "removing its names", now, s.removeAll)
-	if at := slices.IndexFunc(v.Checkpoints, func(c Checkpoint) bool { return c.Capture != "" }); at >= 0 {
+	at := slices.IndexFunc(v.Checkpoints, Checkpoint.local)
+	if at >= 0 {
 		c := v.Checkpoints[at]
 		consider(true, "committing a checkpoint", c.Time.Add(s.CommitDelay), func() error { return s.makeDurable(c.Point, c.ID) })
 	}
@@ -57,7 +58,7 @@ func (s *sandbox) nextChore() (next chore) {
 	if v.Cause == Idle {
 		due = due.Add(s.IdleCommitDelay)
 	}
-	consider(v.Capture != "", "commit", due, func() error { return s.makeDurable(v.Point, 0) })
+	consider(v.Capture != "" && at < 0, "commit", due, func() error { return s.makeDurable(v.Point, 0) })
 	consider(s.chores.unpublished.Load() || v.Phase == Failed && v.Saved != nil, "updating its offer to other nodes", now, s.publishAgain)
 	consider(len(v.Unwanted) > 0, "removing a name", now, s.removeUnwanted)
 	consider(v.machine != nil && s.SaveInterval > 0, "a periodic checkpoint", later(v.since, s.chores.savedAt).Add(s.SaveInterval), s.saveRunning)

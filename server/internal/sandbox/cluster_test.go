@@ -43,6 +43,21 @@ func TestWritesToEtcd(t *testing.T) {
 	})
 }
 
+func TestADurableSandboxMovesWithItsCheckpoints(t *testing.T) {
+	withCluster(t, 0, func(t *testing.T, a, b *rig) {
+		id := a.create(time.Hour, "")
+		a.pause(id)
+		time.Sleep(a.Manager.CommitDelay / 2)
+		a.checkpoint(id)
+		for r := a.get(id); !r.Durable(); r = a.get(id) {
+			time.Sleep(10 * time.Millisecond)
+		}
+		a.CutOff()
+		require.Equal(t, b.Process, b.Route(b.ctx, id))
+		require.Len(t, b.get(id).Checkpoints, 1)
+	})
+}
+
 func TestMovesPassAdmission(t *testing.T) {
 	withCluster(t, time.Minute, func(t *testing.T, a, b *rig) {
 		id := a.create(time.Hour, "moved")

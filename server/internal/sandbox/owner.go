@@ -59,7 +59,7 @@ func (r Record) AsSaved() Record {
 		r.State = draining
 	}
 	r.Point, r.Model = r.Saved.Point, r.Saved.Model
-	r.dropCheckpoints(func(c Checkpoint) bool { return c.Capture != "" })
+	r.dropCheckpoints(Checkpoint.local)
 	return r
 }
 

@@ -95,6 +95,9 @@ func (s *sandbox) stored(v view, local, durable Point, checkpoint int) error {
 		v.Checkpoints = slices.Clone(v.Checkpoints)
 		v.Checkpoints[at].Point = durable
 	case checkpoint == 0 && v.Phase == Paused && v.Point == local:
+		if slices.ContainsFunc(v.Checkpoints, Checkpoint.local) { // taken meanwhile; a move would lose it, so it goes first
+			return nil
+		}
 		v.Point = durable
 		defer s.background(func() { s.Host.Warm(s.open, durable.source()) })
 	default:

@@ -75,6 +75,8 @@ type Checkpoint struct {
 	Flushed bool `json:"flushed,omitempty"`
 }
 
+func (c Checkpoint) local() bool { return c.Capture != "" }
+
 // CheckpointName is a durable checkpoint's name in the repository.
 func CheckpointName(sandboxID string, id int) string {
 	return fmt.Sprint(template.CheckpointDir, sandboxID, "/", id)

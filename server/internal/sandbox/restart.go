@@ -27,6 +27,8 @@ const (
 	keptTemplates = 32
 	// heartbeat is how often the node notes that it is alive, and so by how much a crash's length may be overrated.
 	heartbeat = 5 * time.Second
+	// recheck is how often the node looks for paused sandboxes that were taken without its hearing of it.
+	recheck = time.Hour
 	// adoptionWait is how long a start waits for the machines that have run on.
 	adoptionWait = 2 * time.Second
 )
@@ -54,6 +56,11 @@ func Open(ctx context.Context, opts Options) (*Manager, error) {
 	n.background(func() {
 		for n.noteAlive(); wait.For(n.open, heartbeat); {
 			n.noteAlive()
+		}
+	})
+	n.background(func() {
+		for wait.For(n.open, recheck) {
+			_ = m.CheckAll(n.open) // or else the next time
 		}
 	})
 	return m, nil
