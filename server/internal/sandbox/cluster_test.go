@@ -47,7 +47,7 @@ func TestADurableSandboxMovesWithItsCheckpoints(t *testing.T) {
 	withCluster(t, 0, func(t *testing.T, a, b *rig) {
 		id := a.create(time.Hour, "")
 		a.pause(id)
-		time.Sleep(a.Manager.CommitDelay / 2)
+		time.Sleep(a.CommitDelay / 2)
 		a.checkpoint(id)
 		for r := a.get(id); !r.Durable(); r = a.get(id) {
 			time.Sleep(10 * time.Millisecond)
