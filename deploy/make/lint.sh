@@ -28,7 +28,7 @@ cp -r test/sdk/ts "$scratch/ts"
 cp -r server/internal/page/static "$scratch/ts/page"
 ln -sfT "$NODE_MODULES" "$scratch/ts/node_modules"
 
-mapfile -t scripts < <(grep -rlIE --exclude-dir={.git,bin} '^#!.*\b(ba)?sh$|^# shellcheck shell=' --exclude='*.'{go,md,py,ts} .)
+mapfile -t scripts < <(grep -rlIE --exclude-dir={.git,.lint_cache,bin} '^#!.*\b(ba)?sh$|^# shellcheck shell=' --exclude='*.'{go,md,py,ts} .)
 
 check shellcheck shellcheck -x "${scripts[@]}"
 check "ruff check" "$PYTHON" -m ruff check -q --no-cache .
@@ -43,6 +43,7 @@ check rustfmt cargo fmt --check --manifest-path "$CRATE/Cargo.toml"
 check clippy env CARGO_TARGET_DIR="$TOOLS/clippy" cargo clippy -q --locked --manifest-path "$CRATE/Cargo.toml" --profile quick -- -D warnings
 check "go vet without P2P" go vet -tags=netgo,osusergo ./p2p/...
 check "go vet" go vet ./...
-check golangci-lint "$GOLANGCI_LINT" run --allow-parallel-runners ./...
+# Its cache holds paths. In one that checkouts share, a finding loses its nolint comment when another checkout is removed.
+check golangci-lint env GOLANGCI_LINT_CACHE="$ROOT/.lint_cache" "$GOLANGCI_LINT" run --allow-parallel-runners ./...
 
 ((${#failed[@]} == 0)) || die "FAILED: $(IFS=, && echo "${failed[*]}")"
