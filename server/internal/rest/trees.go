@@ -30,7 +30,7 @@ func checkpointOf(sandboxID string, c sandbox.Checkpoint) api.Checkpoint {
 		CheckpointID: c.ID, Name: c.Name, ParentID: c.Parent, CreatedAt: c.Time, Flushed: c.Flushed,
 		Durability: api.Durable, SnapshotID: sandbox.CheckpointName(sandboxID, c.ID),
 	}
-	if c.Capture != "" {
+	if c.Local() {
 		out.Durability = api.Local
 	}
 	return out

@@ -33,7 +33,7 @@ func (m *Manager) Checkpoint(ctx context.Context, id, name string, flush bool) (
 		}
 		defer s.release(c.Capture)
 		crash.At("checkpoint.captured")
-		if v.LastCheckpoint, v.Named, c.Flushed = c.ID, true, capture.Flushed; c.Capture == "" {
+		if v.LastCheckpoint, v.Named, c.Flushed = c.ID, true, capture.Flushed; !c.Local() {
 			// It is named at once, since the sandbox's own name will move on, but not before the number is this node's.
 			if err = s.publish(v); err == nil {
 				_, err = s.store(ctx, c.Point, c.ID)

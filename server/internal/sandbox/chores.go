@@ -49,7 +49,7 @@ func (s *sandbox) nextChore() (next chore) {
 	consider(v.Ended() && s.chores.unsaved.Load(), "recording its end", now, s.saveEnd)
 	consider(v.Phase == Removed && v.Claimed, "releasing its claim", now, s.releaseClaim)
 	consider(v.Phase == Removed, "removing its names", now, s.removeAll)
-	at := slices.IndexFunc(v.Checkpoints, Checkpoint.local)
+	at := slices.IndexFunc(v.Checkpoints, Checkpoint.Local)
 	if at >= 0 {
 		c := v.Checkpoints[at]
 		consider(true, "committing a checkpoint", c.Time.Add(s.CommitDelay), func() error { return s.makeDurable(c.Point, c.ID) })
@@ -58,7 +58,7 @@ func (s *sandbox) nextChore() (next chore) {
 	if v.Cause == Idle {
 		due = due.Add(s.IdleCommitDelay)
 	}
-	consider(v.Capture != "" && at < 0, "commit", due, func() error { return s.makeDurable(v.Point, 0) })
+	consider(v.Local() && at < 0, "commit", due, func() error { return s.makeDurable(v.Point, 0) })
 	consider(s.chores.unpublished.Load() || v.Phase == Failed && v.Saved != nil, "updating its offer to other nodes", now, s.publishAgain)
 	consider(len(v.Unwanted) > 0, "removing a name", now, s.removeUnwanted)
 	consider(v.machine != nil && s.SaveInterval > 0, "a periodic checkpoint", later(v.since, s.chores.savedAt).Add(s.SaveInterval), s.saveRunning)
@@ -159,7 +159,7 @@ func (s *sandbox) saveRunning() error {
 		return err
 	})
 	defer s.release(local.Capture)
-	if local.Capture == "" {
+	if !local.Local() {
 		return err
 	}
 	saved := Saved{Model: taken.Model, Time: time.Now().UTC(), Behind: true}

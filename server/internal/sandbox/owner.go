@@ -59,7 +59,7 @@ func (r Record) AsSaved() Record {
 		r.State = draining
 	}
 	r.Point, r.Model = r.Saved.Point, r.Saved.Model
-	r.dropCheckpoints(Checkpoint.local)
+	r.dropCheckpoints(Checkpoint.Local)
 	return r
 }
 

@@ -61,7 +61,7 @@ func (v view) learnt() Settings {
 // commit returns the durable form of a point that the caller holds. Until that is
 // released, its capture keeps the manifest from the collector.
 func (n *node) commit(ctx context.Context, p Point) (_ Point, err error) {
-	if p.Capture != "" {
+	if p.Local() {
 		p.Manifest, err = n.Host.Commit(ctx, p.Capture)
 	}
 	p.Capture = ""
@@ -95,7 +95,7 @@ func (s *sandbox) stored(v view, local, durable Point, checkpoint int) error {
 		v.Checkpoints = slices.Clone(v.Checkpoints)
 		v.Checkpoints[at].Point = durable
 	case checkpoint == 0 && v.Phase == Paused && v.Point == local:
-		if slices.ContainsFunc(v.Checkpoints, Checkpoint.local) { // taken meanwhile; a move would lose it, so it goes first
+		if slices.ContainsFunc(v.Checkpoints, Checkpoint.Local) { // taken meanwhile; a move would lose it, so it goes first
 			return nil
 		}
 		v.Point = durable
@@ -119,7 +119,7 @@ func (s *sandbox) unstore(v view, durable Point, checkpoint int) error {
 // storeAll makes every point of the sandbox's durable, and keeps the turn meanwhile.
 func (s *sandbox) storeAll(ctx context.Context, v view) error {
 	for _, c := range append(slices.Clip(v.Checkpoints), Checkpoint{Point: v.Point}) {
-		if c.Capture == "" {
+		if !c.Local() {
 			continue
 		}
 		durable, err := s.store(ctx, c.Point, c.ID)
@@ -141,7 +141,7 @@ func (s *sandbox) dropLost(v view) error {
 	if err != nil {
 		return err
 	}
-	lost := func(p Point) bool { return p.Capture != "" && !slices.Contains(status.Captures, p.Capture) }
+	lost := func(p Point) bool { return p.Local() && !slices.Contains(status.Captures, p.Capture) }
 	v.dropCheckpoints(func(c Checkpoint) bool {
 		if lost(c.Point) {
 			s.noteAt(slog.LevelError, "a checkpoint is lost: "+captureDamaged, "checkpoint", c.ID)

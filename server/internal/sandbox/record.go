@@ -59,6 +59,9 @@ type Point struct {
 	DiskOnly bool        `json:"diskOnly,omitempty"`
 }
 
+// Local reports whether the point is yet to be committed.
+func (p Point) Local() bool { return p.Capture != "" }
+
 func (p Point) source() blockd.Source {
 	return blockd.Source{Capture: p.Capture, Manifest: p.Manifest, DiskOnly: p.DiskOnly}
 }
@@ -75,15 +78,13 @@ type Checkpoint struct {
 	Flushed bool `json:"flushed,omitempty"`
 }
 
-func (c Checkpoint) local() bool { return c.Capture != "" }
-
 // CheckpointName is a durable checkpoint's name in the repository.
 func CheckpointName(sandboxID string, id int) string {
 	return fmt.Sprint(template.CheckpointDir, sandboxID, "/", id)
 }
 
 // Durable reports whether the sandbox is paused and whole in the repository.
-func (r *Record) Durable() bool { return r.Phase == Paused && r.Capture == "" }
+func (r *Record) Durable() bool { return r.Phase == Paused && !r.Local() }
 
 func (r *Record) runName() string {
 	if r.Epoch > 0 { // its numbers may have gone back with it

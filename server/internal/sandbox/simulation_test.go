@@ -489,6 +489,19 @@ var operations = map[string]func(*client) error{
 			return err
 		})
 	},
+	"read a checkpoint's files": func(c *client) error {
+		id := c.anyCheckpoint()
+		if id == 0 {
+			return nil
+		}
+		return c.withCheckpoint(id, "", func(ctx context.Context, m *sandbox.Manager) error {
+			manifest, err := m.CheckpointManifest(ctx, c.id, id)
+			if text, found := c.Stored(manifest); err == nil && (!found || text != c.checkpoints[id]) {
+				return broken("checkpoint %d holds %q", id, text)
+			}
+			return err
+		})
+	},
 	"delete a checkpoint": func(c *client) error {
 		id := c.anyCheckpoint()
 		delete(c.checkpoints, id)

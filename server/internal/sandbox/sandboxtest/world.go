@@ -79,6 +79,12 @@ func (w *World) Collect() {
 	maps.DeleteFunc(w.manifests, func(manifest repo.Digest, _ string) bool { return !kept[manifest] })
 }
 
+// Stored returns what the guest of a manifest remembers.
+func (w *World) Stored(manifest repo.Digest) (text string, found bool) {
+	w.locked(func() { text, found = w.manifests[manifest] })
+	return text, found
+}
+
 // Broken lists the promises that the lifecycle has broken.
 func (w *World) Broken() (all []string) {
 	w.locked(func() { all = slices.Clone(w.broken) })
