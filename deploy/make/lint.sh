@@ -3,7 +3,7 @@
 # shellcheck source=deploy/make/steps.sh
 . "$(dirname "$0")/steps.sh"
 
-need_packages ca-certificates shellcheck
+need_packages ca-certificates rsync shellcheck
 need_go
 need_golangci_lint
 need_python
@@ -18,6 +18,16 @@ check() {
   "${@:2}" || failed+=("$1")
 }
 
+# golangci-lint's cache holds paths, and a finding loses its nolint comment once its checkout
+# has gone. So every checkout is linted in the same place.
+lint_go() (
+  own_dir "$TOOLS/lint"
+  exec {lock}<"$TOOLS/lint"
+  flock "$lock"
+  rsync -a --delete --exclude={/.git,/bin,/dist} ./ "$TOOLS/lint/source"
+  env -C "$TOOLS/lint/source" GOLANGCI_LINT_CACHE="$TOOLS/lint/cache" "$GOLANGCI_LINT" run --allow-parallel-runners ./...
+)
+
 # Tests need no annotations.
 mapfile -t typed < <(find . -name '.?*' -prune -o -path ./templates -prune -o -name '*.py' ! -name 'test_*.py' ! -name conftest.py -print)
 
@@ -28,7 +38,7 @@ cp -r test/sdk/ts "$scratch/ts"
 cp -r server/internal/page/static "$scratch/ts/page"
 ln -sfT "$NODE_MODULES" "$scratch/ts/node_modules"
 
-mapfile -t scripts < <(grep -rlIE --exclude-dir={.git,.lint_cache,bin} '^#!.*\b(ba)?sh$|^# shellcheck shell=' --exclude='*.'{go,md,py,ts} .)
+mapfile -t scripts < <(grep -rlIE --exclude-dir={.git,bin} '^#!.*\b(ba)?sh$|^# shellcheck shell=' --exclude='*.'{go,md,py,ts} .)
 
 check shellcheck shellcheck -x "${scripts[@]}"
 check "ruff check" "$PYTHON" -m ruff check -q --no-cache .
@@ -43,7 +53,6 @@ check rustfmt cargo fmt --check --manifest-path "$CRATE/Cargo.toml"
 check clippy env CARGO_TARGET_DIR="$TOOLS/clippy" cargo clippy -q --locked --manifest-path "$CRATE/Cargo.toml" --profile quick -- -D warnings
 check "go vet without P2P" go vet -tags=netgo,osusergo ./p2p/...
 check "go vet" go vet ./...
-# Its cache holds paths. In one that checkouts share, a finding loses its nolint comment when another checkout is removed.
-check golangci-lint env GOLANGCI_LINT_CACHE="$ROOT/.lint_cache" "$GOLANGCI_LINT" run --allow-parallel-runners ./...
+check golangci-lint lint_go
 
 ((${#failed[@]} == 0)) || die "FAILED: $(IFS=, && echo "${failed[*]}")"
