@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"encoding/binary"
 	"fmt"
 	"hash/crc32"
 	"io"
@@ -172,36 +173,41 @@ func (s *suite) cumulativeFromBoot(t *testing.T) {
 	m.requireFile("random", s.random)
 }
 
-// requireMemory compares an image with the RAM of a restored and frozen VM.
+// requireMemory compares an image with the RAM of a restored and frozen VM. It does not read the holes
+// that the balloon has left, which would fill them with pages that a cumulative capture then takes.
 func (m *machine) requireMemory(want image) {
 	m.t.Helper()
 	maps, err := os.ReadFile(fmt.Sprintf("/proc/%d/maps", m.PID()))
 	require.NoError(m.t, err)
 	var address int64
+	fromFile := make([]bool, want.memoryMiB*mib/page)
 	for line := range strings.Lines(string(maps)) {
 		if strings.HasSuffix(line, " /memory\n") {
 			var end, offset int64
 			_, err = fmt.Sscanf(line, "%x-%x rw-p %x", &address, &end, &offset)
 			require.NoError(m.t, err)
-			address -= offset
+			for address -= offset; address+offset < end; offset += page {
+				fromFile[offset/page] = true
+			}
 		}
 	}
-	ram, err := os.Open(fmt.Sprintf("/proc/%d/mem", m.PID()))
-	require.NoError(m.t, err)
-	defer ram.Close()
-	file, err := os.Open(want.memory)
-	require.NoError(m.t, err)
-	defer file.Close()
-	a, b := make([]byte, mib), make([]byte, mib)
-	for i := range int64(want.memoryMiB) {
-		_, err = ram.ReadAt(a, address+i*mib)
+	read := func(path string) func(data []byte, at int64) []byte {
+		f, err := os.Open(path)
 		require.NoError(m.t, err)
-		_, err = file.ReadAt(b, i*mib)
-		require.NoError(m.t, err)
-		for at := int64(0); at < mib; at += page {
-			if !bytes.Equal(a[at:at+page], b[at:at+page]) {
-				require.True(m.t, m.dropped(address+i*mib+at, a[at:at+page], i*mib+at), "the captures differ from RAM at %#x", i*mib+at)
-			}
+		m.t.Cleanup(func() { f.Close() })
+		return func(data []byte, at int64) []byte {
+			_, err := f.ReadAt(data, at)
+			require.NoError(m.t, err)
+			return data
+		}
+	}
+	const presentOrSwapped = 3 << 62
+	entries := read(fmt.Sprintf("/proc/%d/pagemap", m.PID()))(make([]byte, 8*len(fromFile)), address/page*8)
+	ram, file, a, b := read(fmt.Sprintf("/proc/%d/mem", m.PID())), read(want.memory), make([]byte, page), make([]byte, page)
+	for i, mapped := range fromFile {
+		at, isHole := int64(i)*page, !mapped && binary.NativeEndian.Uint64(entries[8*i:])&presentOrSwapped == 0
+		if !isHole && !bytes.Equal(ram(a, address+at), file(b, at)) {
+			require.True(m.t, m.dropped(address+at, a, at), "the captures differ from RAM at %#x", at)
 		}
 	}
 }
