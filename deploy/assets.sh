@@ -45,6 +45,7 @@ build_rootfs() {
   # shellcheck disable=SC2016 # mmdebstrap passes the tree as $1
   as_root "to build the base image" env TMPDIR=/var/tmp mmdebstrap --quiet --mode=root --variant=apt --format=tar \
     --include=bash,ca-certificates,coreutils,curl,git,iproute2,jq,less,netbase,passwd,procps,sudo,unzip,wget,xz-utils \
+    --include=bzip2,e2fsprogs,file,iptables,iputils-ping,kmod,mount,nano,netcat-openbsd,openssh-client,patch,psmisc \
     --include=python3,python3-pip,python3-venv,python-is-python3 \
     --aptopt="$work/apt.conf" \
     --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-include=/usr/share/man/man[1-9]' \
@@ -62,6 +63,17 @@ unpack_busybox() {
   install -m 755 "$(find "$1.tree" -type f -path '*/bin/busybox')" "$1"
 }
 
+# index_modules DIR spares each set-up that work.
+index_modules() {
+  local modules base
+  for modules in "$1"/{,usr/}lib/modules/*; do
+    [[ -d $modules && ! -e $modules/modules.dep ]] || continue
+    need_packages kmod
+    base=${modules%/lib/modules/*}
+    /sbin/depmod -b "$base" "${modules##*/}"
+  done
+}
+
 dir=$(realpath -m "${1:-$ASSETS}")
 (($# > 1)) || set -- "$dir" kernel rootfs
 for asset in "${@:2}"; do
@@ -70,6 +82,7 @@ for asset in "${@:2}"; do
     package=$(kernel_package)
     ensure "$dir/kernel" "$package" unpack_kernel "$package"
     ensure "$dir/kernel/busybox" busybox-static unpack_busybox
+    index_modules "$dir/kernel"
     ;;
   rootfs)
     recipe=$({ distro && declare -f build_rootfs && cat "$ROOT/deploy/base-image.sh"; } | digest)

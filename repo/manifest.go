@@ -25,7 +25,14 @@ const (
 	StateVolume  = "state" // the VMM's device state
 	// WorkingSetVolume says what to prefetch. It is no device, and may be ignored.
 	WorkingSetVolume = "workingset"
+	// ModulesVolume holds the modules of the kernel that is in the memory. It is never written.
+	ModulesVolume = "kernel-modules"
 )
+
+// IsDisk tells the volumes that outlast a boot from those that belong to a running machine.
+func IsDisk(volume string) bool {
+	return volume != MemoryVolume && volume != StateVolume && volume != WorkingSetVolume && volume != ModulesVolume
+}
 
 // Manifest describes a snapshot: an image, a template, or a paused sandbox.
 // Everything that it needs is in its volumes.
@@ -58,9 +65,17 @@ type Image struct {
 	WorkDir      string   `json:"workDir,omitempty"`
 	Entrypoint   []string `json:"entrypoint,omitempty"`
 	Cmd          []string `json:"cmd,omitempty"`
+	// Shell, OnBuild and Health, which is the test of a HEALTHCHECK, pass on to builds.
+	Shell   []string `json:"shell,omitempty"`
+	OnBuild []string `json:"onBuild,omitempty"`
+	Health  []string `json:"health,omitempty"`
 
-	// Start is run at each boot. Entrypoint and Cmd never are.
+	// Start is run at each boot. Entrypoint and Cmd are not.
 	Start *Start `json:"start,omitempty"`
+	// Systemd makes the image's systemd PID 1.
+	Systemd bool `json:"systemd,omitempty"`
+	// Grown says that a disk may be larger than its file system, which a boot then extends.
+	Grown bool `json:"grown,omitempty"`
 	// CPUs and MemoryMiB are a sandbox's default size. Zero leaves it to the node.
 	CPUs      int `json:"cpus,omitempty"`
 	MemoryMiB int `json:"memoryMiB,omitempty"`
@@ -77,6 +92,8 @@ type Start struct {
 	Ready   string `json:"ready,omitempty"`   // is repeated until it succeeds
 	User    string `json:"user,omitempty"`
 	WorkDir string `json:"workDir,omitempty"`
+	// Optional lets a boot succeed if they fail.
+	Optional bool `json:"optional,omitempty"`
 }
 
 // Drive says where a volume is mounted.

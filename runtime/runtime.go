@@ -73,6 +73,8 @@ type Spec struct {
 	Patch Patch `json:",omitzero"`
 	// Disks are writable raw images. The first is the root disk.
 	Disks []string
+	// Modules, if set, is a raw image of the kernel's modules. It follows the disks, and is never written.
+	Modules string `json:",omitempty"`
 	// Net holds the tap device. The VMM runs inside it.
 	Net *network.Namespace
 	// Loading, if set, is called when the VMM has all that it needs and takes over.
@@ -90,6 +92,8 @@ type Patch struct {
 type Kernel struct {
 	Image  string // an uncompressed vmlinux
 	Initrd string // optional
+	// Systemd has the guest's init hand over to the image's systemd.
+	Systemd bool `json:",omitempty"`
 }
 
 // VM is one VMM process. Stop, Done, Err and PID are safe at any time; the

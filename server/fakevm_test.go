@@ -191,7 +191,7 @@ func (vm *fakeVM) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 		var in struct{ Process struct{ Args []string } }
 		_ = json.Unmarshal(body[5:], &in)
-		out, err := vm.run(in.Process.Args[len(in.Process.Args)-1])
+		out, err := vm.run(append([]string{"write stepped"}, in.Process.Args...)[len(in.Process.Args)]) // a builder's program has no arguments
 		code := 0
 		if err != nil {
 			out, code = err.Error(), 1

@@ -38,6 +38,7 @@ func openTemplates(h home, db *records.DB, r *repo.Repo, host *machine.Host) (*t
 		Size: size, Registry: h.Registry, Retention: c.Retention.Duration, ReadyTimeout: c.ReadyTimeout.Duration, Warm: true,
 		Images: h.Sandbox.Images, ImageRecheck: h.Sandbox.ImageRecheck.Duration,
 	})
+	host.Modules = catalog.Modules
 	builds, err := build.Open(build.Options{
 		Repo: r, Host: host, Catalog: catalog, Records: db.Builds, Dir: h.path("builds"), DefaultSize: size,
 		Concurrency: c.Concurrency, StepTimeout: c.StepTimeout.Duration, MaxUpload: int64(c.MaxUpload), Retention: c.Retention.Duration,

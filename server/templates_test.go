@@ -110,3 +110,26 @@ func TestATemplateIsWarmedWithWhatIsRead(t *testing.T) {
 	await(t, "a warm template", func() bool { return strings.Contains(n.log(), "warmed a template") })
 	require.Empty(t, n.run(cold(), "recall"))
 }
+
+func TestDockerfileStepsComeFromTheCache(t *testing.T) {
+	n, image := withImage(t, map[string]string{"a": "one\n"})
+	file := &api.Dockerfile{Text: "FROM " + image + " AS tools\nRUN --mount=type=cache,target=/c make\nFROM base\nCOPY a /\nCOPY --from=tools /t /\nADD http://site.invalid/f /\nCMD false"}
+	recipe, waiting := api.Recipe{FromDockerfile: file}, must(n.CreateBuild(n.ctx, api.NewBuild{Name: "app"}))(t)
+	require.Equal(t, []string{"/a"}, must(n.ContextPaths(n.ctx, "app", waiting.BuildID, recipe))(t))
+	_, err := n.build("app", recipe)
+	require.ErrorContains(t, err, `no hash for "/a"`)
+	cached := func(content string) int {
+		files, hash := tarOf(t, map[string]string{"a": content}), strings.Repeat(content, 64)
+		require.NoError(t, n.Upload(n.ctx, must(n.FindUpload(n.ctx, "app", hash))(t), bytes.NewReader(files), int64(len(files))))
+		file.Context = map[string]string{"/a": hash}
+		log := must(n.build("app", recipe))(t)
+		require.Contains(t, log, "[base] FROM TEMPLATE base")
+		return strings.Count(log, "CACHED")
+	}
+	require.Equal(t, []int{0, 5, 1}, []int{cached("1"), cached("1"), cached("2")}, "a changed file outdates its own stage alone")
+
+	file.Text = "FROM base\nFORM base"
+	_, err = n.ContextPaths(n.ctx, "app", waiting.BuildID, recipe)
+	require.ErrorContains(t, err, "Dockerfile:2: ")
+	require.Equal(t, api.BuildError, must(n.BuildStatus(n.ctx, "app", waiting.BuildID, 0))(t).Status)
+}

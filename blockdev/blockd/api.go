@@ -64,6 +64,8 @@ type Source struct {
 	Record bool `json:",omitempty"`
 	// DiskOnly sets the source's memory and device state aside, for a new boot.
 	DiskOnly bool `json:",omitempty"`
+	// Modules is a manifest whose root volume a new boot gets as its repo.ModulesVolume.
+	Modules repo.Digest `json:",omitzero"`
 	// MemoryOnly serves no disks, for a run that only warms the page cache.
 	MemoryOnly bool `json:",omitempty"`
 	// Shared says that several runs start from it, so that a capture is committed as
@@ -81,6 +83,8 @@ type Files struct {
 	Disks  []string // files, or links to block devices; writable and the run's own; the root disk is first
 	Memory string   // immutable, and one inode for all runs of the source
 	State  string   // likewise; empty if the source has no device state
+	// Modules is likewise shared, and empty if the source has no repo.ModulesVolume.
+	Modules string `json:",omitempty"`
 	// Patch, if set, holds pages to write over a private mapping of Memory, which
 	// then is an ancestor's that other runs map too.
 	Patch        string   `json:",omitempty"`

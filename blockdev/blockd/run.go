@@ -62,7 +62,7 @@ func (s *server) open(ctx context.Context, name string, from Source, memoryBytes
 	ctx, stop := r.bound(ctx)
 	defer stop()
 	// The other options leave the source the same.
-	same := Source{Manifest: from.Manifest, Capture: from.Capture, Record: from.Record, DiskOnly: from.DiskOnly}
+	same := Source{Manifest: from.Manifest, Capture: from.Capture, Record: from.Record, DiskOnly: from.DiskOnly, Modules: from.Modules}
 	if r.source, err = s.acquire(ctx, same, memoryBytes); err != nil {
 		s.removeRun(name, r)
 		return opened{}, err
@@ -75,7 +75,7 @@ func (s *server) open(ctx context.Context, name string, from Source, memoryBytes
 	r.lineage = r.source.lineage.Fork()
 	for _, layer := range r.lineage.Layers() {
 		switch layer.Name() {
-		case repo.StateVolume, repo.WorkingSetVolume:
+		case repo.StateVolume, repo.WorkingSetVolume, repo.ModulesVolume:
 		case repo.MemoryVolume:
 			r.memoryBytes = layer.Size()
 		case repo.RootVolume:
@@ -109,6 +109,9 @@ func (s *server) serveMemory(ctx context.Context, r *run, patched bool) (out ope
 	out.Memory, out.Fresh = mapped.memory.Path(), !mapped.announced.Swap(true)
 	if r.source.state != nil {
 		out.State = r.source.state.Path()
+	}
+	if r.source.modules != nil {
+		out.Modules = r.source.modules.Path()
 	}
 	return out, nil
 }

@@ -33,6 +33,7 @@ type source struct {
 	lineage *staging.Lineage // never moves on
 	memory  *fusefs.File
 	state   *fusefs.File // nil for an image
+	modules *fusefs.File // may be nil
 	readers []*stack.Ahead
 	warmer  *warmer
 	// recording is set if the source belongs to one recorded run.
@@ -128,7 +129,10 @@ func (s *server) newSource(ctx context.Context, from Source, memoryBytes int64) 
 		src.lineage, err = s.fromManifest(ctx, from.Manifest)
 	}
 	if err == nil {
-		if err = src.needMemory(memoryBytes); err != nil {
+		if err = src.needMemory(memoryBytes); err == nil && src.key.zeros != 0 && !from.Modules.IsZero() {
+			err = s.addModules(ctx, src.lineage, from.Modules)
+		}
+		if err != nil {
 			_ = src.lineage.Close() // fails only over captures, and it has begun none
 		}
 	}
@@ -163,15 +167,18 @@ func (s *server) serveSource(ctx context.Context, src *source) (err error) {
 		src.close()
 		return err
 	}
-	s.addFiles(src, volumes[repo.MemoryVolume], volumes[repo.StateVolume])
+	s.addFiles(src, volumes[repo.MemoryVolume], volumes[repo.StateVolume], volumes[repo.ModulesVolume])
 	return nil
 }
 
 // prepare reads the layer roots of all volumes in one round. For disks this only
-// reports a broken source now, not at the first read.
+// reports a broken source now, not at the first read. Most guests never read their modules.
 func prepare(ctx context.Context, volumes map[string]*stack.Stack) error {
 	var all errgroup.Group
 	for name, volume := range volumes {
+		if name == repo.ModulesVolume {
+			continue
+		}
 		all.Go(func() error {
 			if err := volume.Prepare(ctx); name != repo.WorkingSetVolume {
 				return err
@@ -182,8 +189,8 @@ func prepare(ctx context.Context, volumes map[string]*stack.Stack) error {
 	return all.Wait()
 }
 
-// addFiles adds the files that all runs share. state may be nil.
-func (s *server) addFiles(src *source, memory, state *stack.Stack) {
+// addFiles adds the files that all runs share. state and modules may be nil.
+func (s *server) addFiles(src *source, memory, state, modules *stack.Stack) {
 	ahead := func(volume *stack.Stack) *stack.Ahead {
 		reader := stack.NewAhead(volume, s.cache, missBlock, src.warmer.missed)
 		src.readers = append(src.readers, reader)
@@ -197,6 +204,19 @@ func (s *server) addFiles(src *source, memory, state *stack.Stack) {
 	if state != nil {
 		src.state = s.mount.Add(state.Name(), ahead(state), fusefs.Immutable)
 	}
+	if modules != nil {
+		src.modules = s.mount.Add(modules.Name(), ahead(modules), fusefs.Immutable)
+	}
+}
+
+func (s *server) addModules(ctx context.Context, to *staging.Lineage, manifest repo.Digest) error {
+	m, err := s.repo.Manifest(ctx, manifest)
+	if err != nil {
+		return fmt.Errorf("the kernel's modules: %w", err)
+	}
+	root, _ := m.Volume(repo.RootVolume)
+	to.AddModules(root)
+	return s.area.Hold(ctx, manifest)
 }
 
 func (s *server) fromManifest(ctx context.Context, digest repo.Digest) (*staging.Lineage, error) {
@@ -267,7 +287,7 @@ func (s *server) evict(match func(*source) bool) {
 }
 
 func (src *source) close() {
-	for _, f := range []*fusefs.File{src.memory, src.state} {
+	for _, f := range []*fusefs.File{src.memory, src.state, src.modules} {
 		if f != nil {
 			f.Remove()
 		}

@@ -42,7 +42,7 @@ type Tree struct {
 // Open opens a disk of a manifest. The empty name is the root's.
 func Open(ctx context.Context, reader *repo.Reader, m *repo.Manifest, volume string) (*Tree, error) {
 	v, ok := m.Volume(cmp.Or(volume, repo.RootVolume))
-	if !ok || slices.Contains([]string{repo.MemoryVolume, repo.StateVolume, repo.WorkingSetVolume}, v.Name) {
+	if !ok || !repo.IsDisk(v.Name) {
 		return nil, fmt.Errorf("%w: the snapshot has no disk %.80q", ErrInvalid, cmp.Or(volume, repo.RootVolume))
 	}
 	disk, err := reader.Volume(ctx, v)

@@ -58,12 +58,25 @@ type Result struct {
 //
 // An archive with one image is also recognized as PATH and as tar:FILE.
 func Import(ctx context.Context, r *repo.Repo, source, name string, opts Options) (Result, error) {
+	return importWith(ctx, r, source, name, opts, func(im *importer) (*repo.Manifest, error) { return im.read(source) })
+}
+
+// ImportFiles is Import for a plain tar of about so many bytes, which is never taken for an image's archive.
+func ImportFiles(ctx context.Context, r *repo.Repo, files io.Reader, size int64, name string, opts Options) (Result, error) {
+	return importWith(ctx, r, "files", name, opts, func(im *importer) (*repo.Manifest, error) { return im.fromFiles(im.watch(files), size) })
+}
+
+func importWith(ctx context.Context, r *repo.Repo, source, name string, opts Options, read func(*importer) (*repo.Manifest, error)) (Result, error) {
 	if err := repo.CheckName(name); err != nil {
 		return Result{}, err
 	}
 	im := &importer{ctx: ctx, repo: r, name: name, opts: opts, w: r.NewWriter(ctx, repo.WriterOptions{})}
 	defer im.w.Close()
-	ref, err := im.run(source)
+	var ref repo.Ref
+	m, err := read(im)
+	if err == nil {
+		ref, err = im.publish(m)
+	}
 	if err != nil {
 		return Result{}, fmt.Errorf("import %s: %w", source, err)
 	}
@@ -78,25 +91,23 @@ type importer struct {
 	name string
 	opts Options
 
-	counting sync.Mutex
-	read     int64
+	counting  sync.Mutex
+	bytesRead int64
 	// sighted are keys to remember the image under, for firstSight.
 	sighted []string
 }
 
-func (im *importer) run(source string) (repo.Ref, error) {
+func (im *importer) read(source string) (*repo.Manifest, error) {
 	platform, err := parsePlatform(im.opts.Platform)
 	if err != nil {
-		return repo.Ref{}, err
+		return nil, err
 	}
 	var m *repo.Manifest
 	if strings.HasPrefix(source, distribution.Scheme) {
 		m, err = im.fromRegistry(source, platform)
 	} else if im.opts.Lazy {
 		err = errors.New("only a docker:// source can be read lazily")
-	} else if file, ok := strings.CutPrefix(source, "docker-archive:"); ok {
-		m, err = im.fromArchive(file, platform)
-	} else if file, ok := strings.CutPrefix(source, "oci-archive:"); ok {
+	} else if kind, file, _ := strings.Cut(source, "-archive:"); kind != source && (kind == "docker" || kind == "oci") {
 		m, err = im.fromArchive(file, platform)
 	} else if files, ok := strings.CutPrefix(source, "overlaybd:"); ok {
 		m, err = im.fromOverlaybd(files)
@@ -109,13 +120,10 @@ func (im *importer) run(source string) (repo.Ref, error) {
 	} else {
 		m, err = im.fromRaw(source)
 	}
-	if err != nil {
-		return repo.Ref{}, err
-	}
-	if m.Image.Architecture == "" && im.opts.Platform != "" {
+	if err == nil && m.Image.Architecture == "" && im.opts.Platform != "" {
 		m.Image.Architecture = platform.Architecture
 	}
-	return im.publish(m)
+	return m, err
 }
 
 func (im *importer) publish(m *repo.Manifest) (repo.Ref, error) {
@@ -185,8 +193,8 @@ func (w watched) Read(p []byte) (int, error) {
 func (im *importer) count(n int) {
 	im.counting.Lock()
 	defer im.counting.Unlock()
-	im.read += int64(n)
+	im.bytesRead += int64(n)
 	if report := im.opts.Progress; report != nil && n > 0 {
-		report(im.read)
+		report(im.bytesRead)
 	}
 }

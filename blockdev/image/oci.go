@@ -49,9 +49,13 @@ func (im *importer) fromOCI(image *ociImage) (*repo.Manifest, error) {
 
 func (image *ociImage) environment() *repo.Image {
 	c := image.config.Config
+	var health []string
+	if c.Healthcheck != nil {
+		health = c.Healthcheck.Test
+	}
 	return &repo.Image{
 		Source: image.origin, Architecture: image.config.Architecture,
-		Env: c.Env, User: c.User, WorkDir: c.WorkingDir, Entrypoint: c.Entrypoint, Cmd: c.Cmd,
+		Env: c.Env, User: c.User, WorkDir: c.WorkingDir, Entrypoint: c.Entrypoint, Cmd: c.Cmd, Shell: c.Shell, OnBuild: c.OnBuild, Health: health,
 	}
 }
 

@@ -60,18 +60,33 @@ func Pin(ctx context.Context, source string, options registry.Options) (string, 
 	return distribution.Scheme + repository.String() + "@" + top.Digest.String(), nil
 }
 
-// fromRegistry resolves a tag once, and reads all the rest by digest.
-func (im *importer) fromRegistry(reference string, platform v1.Platform) (*repo.Manifest, error) {
-	repository, identifier, err := distribution.OpenReference(reference, im.opts.Registry)
+// Describe returns what an import of a docker:// source would record of it, and reads no layer.
+func Describe(ctx context.Context, source string, options registry.Options) (*repo.Image, error) {
+	platform, _ := parsePlatform("") // the host's
+	_, image, err := findInRegistry(ctx, source, options, platform)
 	if err != nil {
 		return nil, err
 	}
-	top, raw, err := repository.Manifest(im.ctx, identifier)
+	return image.environment(), nil
+}
+
+// findInRegistry resolves a tag once, and reads all the rest by digest.
+func findInRegistry(ctx context.Context, reference string, options registry.Options, platform v1.Platform) (source registrySource, _ *ociImage, _ error) {
+	repository, identifier, err := distribution.OpenReference(reference, options)
 	if err != nil {
-		return nil, err
+		return source, nil, err
 	}
-	source := registrySource{im.ctx, repository, map[v1.Hash][]byte{top.Digest: raw}}
+	top, raw, err := repository.Manifest(ctx, identifier)
+	if err != nil {
+		return source, nil, err
+	}
+	source = registrySource{ctx, repository, map[v1.Hash][]byte{top.Digest: raw}}
 	image, err := (&chooser{want: platform, source: source}).choose([]v1.Descriptor{top})
+	return source, image, err
+}
+
+func (im *importer) fromRegistry(reference string, platform v1.Platform) (*repo.Manifest, error) {
+	source, image, err := findInRegistry(im.ctx, reference, im.opts.Registry, platform)
 	if err != nil {
 		return nil, err
 	}

@@ -67,6 +67,14 @@ func (l *Lineage) Reboot(memoryBytes int64) {
 	l.tops, l.kernelInfo = tops, 0
 }
 
+// AddModules gives a lineage that has just rebooted its repo.ModulesVolume.
+func (l *Lineage) AddModules(v repo.Volume) {
+	l.area.mu.Lock()
+	defer l.area.mu.Unlock()
+	v.Name = repo.ModulesVolume
+	l.tops = append(slices.Clip(l.tops), retain([]*Layer{committedLayer(newID(), v)})...)
+}
+
 func kernelInfo(m *repo.Machine) uint64 {
 	if m == nil {
 		return 0
@@ -81,9 +89,7 @@ func disks(tops []*Layer) []*Layer {
 	return slices.DeleteFunc(slices.Clone(tops), func(top *Layer) bool { return !isDisk(top) })
 }
 
-func isDisk(l *Layer) bool {
-	return l.name != repo.MemoryVolume && l.name != repo.StateVolume && l.name != repo.WorkingSetVolume
-}
+func isDisk(l *Layer) bool { return repo.IsDisk(l.name) }
 
 // Layers returns the latest state of each volume. They stay readable until the
 // next Seal or Close.

@@ -32,7 +32,9 @@ type Files struct {
 	Image         string // an uncompressed vmlinux
 	Initrd        string
 	KernelVersion string // as `uname -r` prints it
-	ID            string // a digest of Image and Initrd, the same on every host
+	ID            string // a digest of all the files, the same on every host
+	// Modules is a tar of the kernel's directory of modules. It is empty for a kernel that came without.
+	Modules string
 }
 
 // Prepare is Install followed by Load.
@@ -49,8 +51,8 @@ func Prepare(ctx context.Context, o Options) (Files, error) {
 	return Load(o.Dir, o.Guest)
 }
 
-// Install copies the image of a kernel (see Options.Kernel) and the modules
-// that a guest needs into dir, in place of any earlier kernel.
+// Install copies the image of a kernel (see Options.Kernel) and its modules into dir, in
+// place of any earlier kernel. It runs depmod for a package that has not been through that.
 func Install(kernel, dir string) error {
 	if err := install(kernel, dir); err != nil {
 		return fmt.Errorf("install kernel %s: %w", kernel, err)
@@ -76,17 +78,24 @@ func install(kernel, path string) error {
 	if err != nil {
 		return err
 	}
-	var modules []module
-	if isTree {
-		if modules, err = loadModules(kernel, rec.Version); err != nil {
-			return err
-		}
-	}
-	entries, err := appendBusyBox(moduleEntries(modules), kernel, isTree)
+	busybox, err := readBusyBox(kernel, isTree)
 	if err != nil {
 		return err
 	}
-	if rec.Modules, err = dir.put(modulesPrefix, entries); err != nil {
+	var modules []module
+	if rec.Tree = ""; isTree {
+		if modules, err = loadModules(kernel, rec.Version); err != nil {
+			return err
+		}
+		tree, err := packModules(moduleDir(kernel, rec.Version), rec.Version, busybox)
+		if err != nil {
+			return err
+		}
+		if rec.Tree, err = dir.put(treePrefix, tree); err != nil {
+			return err
+		}
+	}
+	if rec.Modules, err = dir.put(modulesPrefix, appendBusyBox(moduleEntries(modules), busybox)); err != nil {
 		return err
 	}
 	return dir.writeRecord(rec)
@@ -150,10 +159,9 @@ func load(path string, init []byte) (Files, error) {
 	if err != nil {
 		return Files{}, err
 	}
-	return Files{
-		Image:         dir.join(rec.Image),
-		Initrd:        dir.join(initrd),
-		KernelVersion: rec.Version,
-		ID:            digest([]byte(rec.Image + " " + initrd)),
-	}, dir.prune(rec.Image, rec.Modules, initrd)
+	files := Files{Image: dir.join(rec.Image), Initrd: dir.join(initrd), KernelVersion: rec.Version, ID: digest([]byte(rec.Image + " " + initrd + rec.Tree))}
+	if rec.Tree != "" {
+		files.Modules = dir.join(rec.Tree)
+	}
+	return files, dir.prune(rec.Image, rec.Modules, rec.Tree, initrd)
 }

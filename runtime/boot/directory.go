@@ -21,18 +21,20 @@ import (
 const (
 	imagePrefix   = "vmlinux-"
 	modulesPrefix = "modules-"
+	treePrefix    = "tree-"
 	initrdPrefix  = "initrd-"
 	recordName    = "kernel.json"
 )
 
 // ownName also matches what a write that was cut short has left.
-var ownName = regexp.MustCompile(`^\.?(` + imagePrefix + "|" + modulesPrefix + "|" + initrdPrefix + `)[0-9a-f]{64}\d*$|^\.` + recordName + `\d+$`)
+var ownName = regexp.MustCompile(`^\.?(` + imagePrefix + "|" + modulesPrefix + "|" + treePrefix + "|" + initrdPrefix + `)[0-9a-f]{64}\d*$|^\.` + recordName + `\d+$`)
 
 type record struct {
 	Source  string `json:"source"` // digest of the image as it was given
 	Version string `json:"version"`
 	Image   string `json:"image"`
-	Modules string `json:"modules"` // initramfs entries
+	Modules string `json:"modules"`        // initramfs entries
+	Tree    string `json:"tree,omitempty"` // a tar of all modules
 }
 
 // directory is locked against all other users until unlock.

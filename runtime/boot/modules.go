@@ -16,6 +16,9 @@ import (
 // drivers are what a guest needs for its root disk, network and balloon.
 var drivers = []string{"virtio_mmio", "virtio_blk", "virtio_net", "virtio_balloon", "ext4"}
 
+// linkModules give the daemon a link of its own, where the kernel has them.
+var linkModules = []string{"veth", "sch_ingress", "cls_u32", "act_mirred"}
+
 // maxModules keeps the two-digit names in the initramfs sorted.
 const maxModules = 100
 
@@ -40,7 +43,7 @@ func loadModules(root, version string) ([]module, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range drivers {
+	for _, name := range slices.Concat(drivers, slices.DeleteFunc(slices.Clone(linkModules), tree.lacks)) {
 		if err := tree.take(name); err != nil {
 			return nil, err
 		}
@@ -51,11 +54,16 @@ func loadModules(root, version string) ([]module, error) {
 	return tree.ordered, nil
 }
 
-func openModuleTree(root, version string) (*moduleTree, error) {
+func moduleDir(root, version string) string {
 	dir := filepath.Join(root, "usr/lib/modules", version)
 	if _, err := os.Stat(dir); err != nil {
-		dir = filepath.Join(root, "lib/modules", version)
+		return filepath.Join(root, "lib/modules", version)
 	}
+	return dir
+}
+
+func openModuleTree(root, version string) (*moduleTree, error) {
+	dir := moduleDir(root, version)
 	builtin, err := readFile(filepath.Join(dir, "modules.builtin"))
 	if err != nil {
 		return nil, fmt.Errorf("the modules of Linux %s are missing: %w", version, err)

@@ -81,14 +81,14 @@ func (a *api) boot(ctx context.Context, spec runtime.Spec, kernel runtime.Kernel
 	if err != nil {
 		return a.explain(ctx, "configure", err)
 	}
-	source := &models.BootSource{KernelImagePath: new(plugin.Kernel), BootArgs: plugin.KernelArgs + " reboot=k"}
+	source := &models.BootSource{KernelImagePath: new(plugin.Kernel), BootArgs: plugin.KernelArgs(spec, kernel) + " reboot=k"}
 	if kernel.Initrd != "" {
 		source.InitrdPath = plugin.Initrd
 	}
 	if _, err := a.ops.PutGuestBootSource(operations.NewPutGuestBootSourceParamsWithContext(ctx).WithBody(source)); err != nil {
 		return a.explain(ctx, "set kernel", err)
 	}
-	if err := a.addDevices(ctx, len(spec.Disks)); err != nil {
+	if err := a.addDevices(ctx, plugin.Drives(spec)); err != nil {
 		return err
 	}
 	_, err = a.ops.CreateSyncAction(operations.NewCreateSyncActionParamsWithContext(ctx).WithInfo(&models.InstanceActionInfo{
@@ -97,13 +97,12 @@ func (a *api) boot(ctx context.Context, spec runtime.Spec, kernel runtime.Kernel
 	return a.explain(ctx, "boot", err)
 }
 
-func (a *api) addDevices(ctx context.Context, disks int) error {
-	for i := range disks {
-		disk := plugin.Disk(i)
+func (a *api) addDevices(ctx context.Context, disks []string) error {
+	for _, disk := range disks {
 		_, err := a.ops.PutGuestDriveByID(operations.NewPutGuestDriveByIDParamsWithContext(ctx).WithDriveID(disk).WithBody(&models.Drive{
 			DriveID:      &disk,
 			PathOnHost:   &disk,
-			IsReadOnly:   new(false),
+			IsReadOnly:   new(disk == plugin.Modules),
 			IsRootDevice: new(false),                          // The guest's init finds its root.
 			CacheType:    new(models.DriveCacheTypeWriteback), // The default ignores flushes.
 		}))

@@ -27,6 +27,10 @@ type Init struct {
 	User, WorkDir string
 	// Drives are mounted in order, unless an earlier Init of this boot did so.
 	Drives []Drive
+	// Grow extends the file systems of the root and of the writable drives to the ends of their disks.
+	Grow bool
+	// Systemd is for whoever boots the guest: see runtime.Kernel.
+	Systemd bool
 }
 
 // MaxDisk is the highest Drive.Disk.
@@ -67,7 +71,7 @@ func (c *Client) Init(ctx context.Context, in Init) error {
 	}
 	req := control.Request{
 		Op: control.OpInit, Entropy: make([]byte, control.EntropySize),
-		Token: in.AccessToken, Env: in.Env, User: in.User, WorkDir: in.WorkDir,
+		Token: in.AccessToken, Env: in.Env, User: in.User, WorkDir: in.WorkDir, Grow: in.Grow,
 	}
 	for _, d := range in.Drives {
 		if err := d.Validate(); err != nil {

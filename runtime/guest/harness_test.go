@@ -57,9 +57,9 @@ func (r *recorder) Sync() error {
 	return r.fail
 }
 
-func (*recorder) Mount([]control.Drive) error { return nil }
-func (*recorder) Idle() error                 { return nil }
-func (*recorder) Victims() []int              { return nil }
+func (*recorder) Mount([]control.Drive, bool) error { return nil }
+func (*recorder) Idle() error                       { return nil }
+func (*recorder) Victims() []int                    { return nil }
 
 func (*recorder) KernelInfo() (int64, error) { return 0x1234000, nil }
 

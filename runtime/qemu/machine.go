@@ -19,6 +19,8 @@ const (
 	translatedMiB = 256
 	// configName is the FIFO at which a started QEMU waits for its machine.
 	configName = "config"
+	// maxDevices is what the machine has room for. The balloon gives way to the last disk.
+	maxDevices = 8
 )
 
 // model must change whenever args or hardware change what a capture holds.
@@ -74,20 +76,23 @@ func hardware(spec runtime.Spec) string {
 	section("smp-opts", "cpus=%d", spec.CPUs)
 	section("memory", "size=%dM", spec.MemoryMiB)
 	section(`object "ram"`, "qom-type=memory-backend-file mem-path=%s size=%dM share=off merge=off dump=off", plugin.Memory, spec.MemoryMiB)
-	for i := range spec.Disks {
-		disk := plugin.Disk(i)
-		section(fmt.Sprintf("drive %q", disk), "if=none file=%s format=raw cache=writeback file.locking=off werror=report rerror=report", disk)
+	disks := plugin.Drives(spec)
+	for _, disk := range disks {
+		section(fmt.Sprintf("drive %q", disk), "if=none file=%s format=raw cache=writeback file.locking=off werror=report rerror=report readonly=%s",
+			disk, map[bool]string{true: "on", false: "off"}[disk == plugin.Modules])
 		// Given no geometry, QEMU would read the disk to guess one. Discarding and
 		// zeroing would need fallocate.
 		section("device", "driver=virtio-blk-device drive=%s cyls=16383 heads=16 secs=63 discard=off write-zeroes=off", disk)
 	}
 	section("device", "driver=virtio-net-device netdev=net guest_announce=off mac=%s", addr.GuestMAC)
-	section("device", "driver=virtio-balloon-device free-page-reporting=on")
+	if len(disks)+1 < maxDevices {
+		section("device", "driver=virtio-balloon-device free-page-reporting=on")
+	}
 	return config.String()
 }
 
-func (q *qemu) kernelArgs() string {
-	args := plugin.KernelArgs + " reboot=t"
+func (q *qemu) kernelArgs(spec runtime.Spec, kernel runtime.Kernel) string {
+	args := plugin.KernelArgs(spec, kernel) + " reboot=t"
 	if !q.kvm {
 		// The guest could not measure its clock on a busy host, and an emulated
 		// CPU does not speculate.

@@ -27,7 +27,7 @@ func (q *qemu) Boot(ctx context.Context, spec runtime.Spec, kernel runtime.Kerne
 	if err != nil {
 		return nil, err
 	}
-	args := []string{"-kernel", plugin.Kernel, "-append", q.kernelArgs()}
+	args := []string{"-kernel", plugin.Kernel, "-append", q.kernelArgs(spec, kernel)}
 	if kernel.Initrd != "" {
 		args = append(args, "-initrd", plugin.Initrd)
 	}

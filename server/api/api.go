@@ -27,6 +27,16 @@ const (
 // MetadataIdlePause is a key of a new sandbox's metadata that stands in for NewSandbox.IdlePause.
 const MetadataIdlePause = "aenv.idlePauseSeconds"
 
+// MetadataInit is likewise for NewSandbox.Init.
+const MetadataInit = "aenv.init"
+
+// What a machine runs from its boot, besides the daemon.
+const (
+	InitEntrypoint = "entrypoint" // the image's ENTRYPOINT and CMD
+	InitSystemd    = "systemd"    // the image's systemd, as PID 1
+	InitNone       = "none"       // for a build: nothing of its base's, and not its own CMD
+)
+
 // Error is the body of every failed request.
 type Error struct {
 	Code    int    `json:"code"` // the HTTP status
@@ -59,6 +69,10 @@ type NewSandbox struct {
 	Network         *Network    `json:"network,omitempty"`
 	// IdlePause is how long it may have nothing to do before it is paused until its next use; 0 is for ever.
 	IdlePause *int64 `json:"idlePauseSeconds,omitempty"`
+	// DiskSizeMB, AttachedDrives and Init are refused for a snapshot with memory.
+	DiskSizeMB     *int64  `json:"diskSizeMB,omitempty"`
+	AttachedDrives []Drive `json:"attachedDrives,omitempty"`
+	Init           string  `json:"init,omitempty"` // InitEntrypoint or InitSystemd
 
 	// The node refuses these unless they ask for nothing.
 	VolumeMounts json.RawMessage `json:"volumeMounts,omitempty"`

@@ -798,6 +798,25 @@ paths:
         "202": {description: It runs or waits for its turn.}
         4XX: {$ref: "#/components/responses/error"}
         5XX: {$ref: "#/components/responses/error"}
+  /v2/templates/{templateID}/builds/{buildID}/context:
+    parameters:
+      - $ref: "#/components/parameters/templateID"
+      - $ref: "#/components/parameters/buildID"
+    post:
+      operationId: contextPaths
+      summary: Ask what a build of a Dockerfile will read of its context
+      description: The recipe needs no contextFiles yet. If the Dockerfile is at fault, the build fails too.
+      parameters:
+        - $ref: "#/components/parameters/idempotencyKey"
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Recipe"}}}
+      responses:
+        "200":
+          description: Paths and patterns. The upload for each is a plain tar of what it selects, and of what links in it lead to.
+          content: {application/json: {schema: {$ref: "#/components/schemas/ContextPaths"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
   /templates/{templateID}/builds/{buildID}/status:
     parameters:
       - $ref: "#/components/parameters/templateID"
@@ -883,6 +902,9 @@ components:
       required: [templateID]
       properties:
         templateID: {type: string, description: "NAME, NAME:TAG, NAME:BUILDID, a snapshot's ID, or an image in a registry."}
+        diskSizeMB: {$ref: "#/components/schemas/DiskSizeMB"}
+        attachedDrives: {type: array, items: {$ref: "#/components/schemas/Drive"}, maxItems: 5}
+        init: {$ref: "#/components/schemas/Init"}
         timeout: {type: integer, default: 300, description: "How long it runs."}
         metadata: {$ref: "#/components/schemas/Pairs"}
         envVars: {$ref: "#/components/schemas/Pairs"}
@@ -903,6 +925,7 @@ components:
         image: {type: string, description: "A reference to an image in a registry."}
         diskSizeMB: {$ref: "#/components/schemas/DiskSizeMB"}
         attachedDrives: {type: array, items: {$ref: "#/components/schemas/Drive"}, maxItems: 5}
+        init: {$ref: "#/components/schemas/Init"}
         timeout: {type: integer, default: 300, description: "How long it runs."}
         metadata: {$ref: "#/components/schemas/Pairs"}
         envVars: {$ref: "#/components/schemas/Pairs"}
@@ -1378,9 +1401,33 @@ components:
       properties:
         present: {type: boolean}
         url: {type: string, description: "Takes a PUT of a tar, plain or gzipped, without an API key."}
+    Init:
+      type: string
+      enum: [entrypoint, systemd]
+      description: Runs the image's ENTRYPOINT and CMD, or its systemd. If absent, the metadata's key aenv.init decides.
+    ContextPaths:
+      type: object
+      required: [contextPaths]
+      properties:
+        contextPaths: {type: array, items: {type: string}}
+    Dockerfile:
+      type: object
+      required: [text]
+      properties:
+        text: {type: string}
+        fileName: {type: string, description: "For messages."}
+        targetStage: {type: string}
+        buildArgs: {$ref: "#/components/schemas/Pairs"}
+        buildSecrets: {type: object, additionalProperties: {type: string, format: byte}}
+        contextFiles: {type: object, additionalProperties: {type: string}, description: "The hash of an upload for each of contextPaths."}
+        firstImage: {type: string, description: "Takes the place of the first FROM."}
+        pullImages: {type: boolean, description: "Takes every name for an image's, even if a template has it."}
+        loginHost: {type: string, description: "The registry that fromImageRegistry opens, if the images are in several."}
     Recipe:
       type: object
       properties:
+        fromDockerfile: {$ref: "#/components/schemas/Dockerfile"}
+        init: {type: string, enum: [entrypoint, systemd, none]}
         fromImage: {type: string}
         fromTemplate: {type: string}
         fromImageRegistry: {$ref: "#/components/schemas/RegistryLogin"}

@@ -64,8 +64,13 @@ type Upload struct {
 	URL     string `json:"url"`
 }
 
-// Recipe says what to build. It has either FromImage or FromTemplate.
+// Recipe says what to build. It has one of FromImage, FromTemplate and FromDockerfile.
 type Recipe struct {
+	// FromDockerfile takes the place of Steps too. E2B has no such field.
+	FromDockerfile *Dockerfile `json:"fromDockerfile,omitempty"`
+	// Init is InitEntrypoint, InitSystemd or InitNone. E2B has no such field.
+	Init string `json:"init,omitempty"`
+
 	FromImage    string         `json:"fromImage,omitempty"`
 	FromTemplate string         `json:"fromTemplate,omitempty"`
 	Registry     *RegistryLogin `json:"fromImageRegistry,omitempty"`
@@ -78,6 +83,30 @@ type Recipe struct {
 	// user or directory runs as root in /, COPY gives files to root, and the words
 	// that are expanded are a Dockerfile's, quotes and all. E2B has no such field.
 	Dockerfile bool `json:"dockerfile,omitempty"`
+}
+
+// Dockerfile is a build as BuildKit defines it.
+type Dockerfile struct {
+	Text   string            `json:"text"`
+	Name   string            `json:"fileName,omitempty"` // for messages
+	Target string            `json:"targetStage,omitempty"`
+	Args   map[string]string `json:"buildArgs,omitempty"`
+	// Secrets are for RUN --mount=type=secret. They reach no disk, cache or log.
+	Secrets map[string][]byte `json:"buildSecrets,omitempty"`
+	// Context has the hash of an upload for each of ContextPaths.
+	Context map[string]string `json:"contextFiles,omitempty"`
+	// Image takes the place of the first FROM.
+	Image string `json:"firstImage,omitempty"`
+	// Pull takes every name for an image's, even if a template has it.
+	Pull bool `json:"pullImages,omitempty"`
+	// LoginHost is the registry that Recipe.Registry opens. It must be given if the images are in several.
+	LoginHost string `json:"loginHost,omitempty"`
+}
+
+// ContextPaths are the paths and patterns that a Dockerfile reads of its context. The upload for each
+// is a plain tar of what it selects, and of what links in it lead to, under their names in the context.
+type ContextPaths struct {
+	Paths []string `json:"contextPaths"`
 }
 
 // RegistryLogin opens FromImage's registry for one build.
@@ -124,7 +153,7 @@ type BuildLogs struct {
 // BuildFailure says why a build failed.
 type BuildFailure struct {
 	Message string `json:"message"`
-	Step    string `json:"step,omitempty"` // PhaseBase, a step's number, or PhaseFinalize
+	Step    string `json:"step,omitempty"` // PhaseBase, a step's number or a Dockerfile's line, or PhaseFinalize
 }
 
 func (f *BuildFailure) Error() string { return f.Message }

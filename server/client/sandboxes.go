@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"net/http"
@@ -65,6 +66,9 @@ func (c *Client) Delete(ctx context.Context, id string) error {
 // CreateCold starts a sandbox from an image in a registry. It does not read in.TemplateID.
 func (c *Client) CreateCold(ctx context.Context, in api.NewColdSandbox) (api.Sandbox, error) {
 	in.TemplateID = ""
+	if in.DiskSizeMB = cmp.Or(in.DiskSizeMB, in.NewSandbox.DiskSizeMB); in.AttachedDrives == nil {
+		in.AttachedDrives = in.NewSandbox.AttachedDrives
+	}
 	return call[api.Sandbox](ctx, c, http.MethodPost, "/sandboxes-cold", in)
 }
 

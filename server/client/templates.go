@@ -109,6 +109,12 @@ func (c *Client) Upload(ctx context.Context, to api.Upload, tar io.Reader, size 
 	return refusal("upload", resp)
 }
 
+// ContextPaths says what a build of a Dockerfile will read of its context.
+func (c *Client) ContextPaths(ctx context.Context, template, buildID string, in api.Recipe) ([]string, error) {
+	answer, err := call[api.ContextPaths](ctx, c, http.MethodPost, "/v2"+buildPath(template, buildID)+"/context", in)
+	return answer.Paths, err
+}
+
 // StartBuild gives a build its recipe, and returns while it runs.
 func (c *Client) StartBuild(ctx context.Context, template, buildID string, in api.Recipe) error {
 	return c.do(ctx, http.MethodPost, "/v2"+buildPath(template, buildID), in)

@@ -141,10 +141,11 @@ func pushPartOfBase(t *testing.T, reference string, part *regexp.Regexp, config 
 			require.NoError(t, err)
 		}
 	}
-	addFiles(t, w, map[string]string{
+	all := map[string]string{
 		"etc/passwd": "root:x:0:0::/root:/bin/sh\napp:x:1000:1000::/home/app:/bin/sh\n", "etc/group": "root:x:0:\napp:x:1000:\n", "usr/local/share/readme": "",
-	})
-	addFiles(t, w, files)
+	}
+	maps.Copy(all, files)
+	addFiles(t, w, all)
 	require.NoError(t, w.Close())
 	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, Config: config})
 	require.NoError(t, err)

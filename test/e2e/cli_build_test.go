@@ -34,7 +34,7 @@ func TestCLIImages(t *testing.T) {
 
 	t.Run("build", func(t *testing.T) {
 		u := u.in(t)
-		u.write("Dockerfile", "ARG IMAGE\nFROM $IMAGE\nRUN echo $USER $PWD >/began\nENV PATH=/first:$PATH\nWORKDIR $APPS/app\nCOPY note .\n", 0o644)
+		u.write("Dockerfile", "ARG IMAGE\nFROM $IMAGE\nRUN echo $(id -un) $PWD >/began\nENV PATH=/first:$PATH\nWORKDIR $APPS/app\nCOPY note .\n", 0o644)
 		u.write("note", "copied", 0o644)
 		id := u.start(u.ok("build", "--name", "cli-from-image", "--build-arg", "IMAGE="+image))
 		require.Equal(t, "root /\n/first:/usr/bin:/image /srv/app\ncopied", u.sh(id, "cat /began; echo $PATH $PWD; cat note"))
@@ -56,7 +56,7 @@ ENV GREETING="hello $WHO" LITERAL='$WHO'
 WORKDIR /srv
 WORKDIR app
 COPY . .
-COPY --chown=user:user --chmod=640 conf/*.ini /etc/app/
+COPY --chown=user:user --chmod=750 conf/*.ini /etc/app/
 COPY conf/[[]id].ini renamed
 COPY <<EOF /etc/app/inline
 for $WHO
@@ -91,7 +91,6 @@ func TestCLIBuild(t *testing.T) {
 	build := []string{"build", "app", "--name", "cli-app", "--tag", "v1", "--build-arg", "WHO=a $b", "--cpu", "1", "--mem", "512"}
 	r := u.run("", build...)
 	require.Equal(t, cliResult{"cli-app\n", r.stderr, 0}, r)
-	require.Contains(t, r.stderr, "app/Dockerfile:2: LABEL has no effect")
 	require.Contains(t, r.stderr, "shown-in-the-2-log")
 
 	id := u.start("cli-app:v1")
@@ -99,8 +98,8 @@ func TestCLIBuild(t *testing.T) {
 	require.Equal(t, `user /srv/app hello a $b $WHO unset
 conf link log packed.tar renamed run.sh
 run.sh root 755
-/etc/app/[id].ini user 640
-/etc/app/a.ini user 640
+/etc/app/[id].ini user 750
+/etc/app/a.ini user 750
 /etc/app/inline root 644
 /opt/tool/unpacked root 750
 run.sh
@@ -121,6 +120,43 @@ sleep`, u.sh(id, `echo $USER $PWD $GREETING $LITERAL ${WHO-unset}; echo $(ls -A)
 	require.Equal(t, []string{api.BuildError, api.BuildReady}, []string{builds[0].Status, builds[1].Status})
 	u.fails(1, "why-2", "template", "watch", "cli-app")
 
-	r = u.run("FROM base AS a\nFROM a\n", "build", "-", "--name", "cli-app")
-	require.Contains(t, r.stderr, "aenv: stdin:2: a second FROM is not supported")
+	r = u.run("FROM base\nFORM base\n", "build", "-", "--name", "cli-app")
+	require.Contains(t, r.stderr, "aenv: stdin:2: ")
+	require.Equal(t, "hello a $b", u.sh(u.start("cli-app"), "echo $GREETING"), "the old template stays")
+}
+
+const stagedDockerfile = `FROM base AS build
+RUN --mount=type=secret,id=token --mount=type=cache,target=/cache cat /run/secrets/token; echo run >>/cache/runs; cp /cache/runs /runs
+FROM base
+RUN install -d -o nobody /var/run/svc; sleep 1d &
+COPY --from=build /runs /
+COPY empty/ /out/
+RUN touch /run/svc/a; ! pgrep sleep
+CMD exit 3
+`
+
+func TestCLIBuildInStages(t *testing.T) {
+	t.Parallel()
+	u := newCLIUser(t)
+	const secret = "a-secret-of-the-build"
+	u.write("token", secret, 0o600)
+	require.NoError(t, os.Mkdir(u.path("empty"), 0o755))
+	build := func(text string) cliResult {
+		r := u.run(text, "build", "-", u.home, "--name", "Staged", "--secret", "id=token,src=token", "--cpu", "1", "--mem", "256")
+		require.NotContains(t, r.stderr, secret)
+		return r
+	}
+	r := build(stagedDockerfile)
+	require.Zero(t, r.code, r.stderr)
+	require.Contains(t, r.stderr, "****")
+	require.Contains(t, r.stderr, "exit status 3", "which is no failure")
+
+	t.Log("a step goes on from a cached one as from a fresh one, and finds its cache mount")
+	r = build(strings.NewReplacer("cp /cache", "cp -p /cache", "svc/a", "svc/b").Replace(stagedDockerfile))
+	require.Zero(t, r.code, r.stderr)
+	require.Regexp(t, `CACHED .* RUN install`, r.stderr)
+	require.Equal(t, "run run nobody b", u.sh(u.start("Staged"), "echo $(cat /runs; stat -c %U /run/svc; ls /run/svc /out/* 2>/dev/null | grep -v :)"))
+
+	r = u.run("FROM Staged\nCOPY missing /\n", "build", "-", u.home, "--name", "on-staged")
+	require.Contains(t, r.stderr, `aenv: stdin:2: "/missing" was not found`)
 }

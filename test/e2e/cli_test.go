@@ -73,14 +73,14 @@ func TestCLIUsage(t *testing.T) {
 	t.Parallel()
 	u := newCLIUser(t)
 	for message, args := range map[string][]string{
-		`unknown command "stort"`:        {"stort"},
-		`unknown command "lss"`:          {"template", "lss"},
-		"missing COMMAND":                {"exec", "id", "--"},
-		"SANDBOX is empty":               {"rm", ""},
-		"--disk and --drive need --cold": {"start", "--disk", "4G"},
-		`invalid DURATION "soon"`:        {"timeout", "id", "soon"},
-		"needs a --name":                 {"build"},
-		"must be table, json or id":      {"ls", "-o", "yaml"},
+		`unknown command "stort"`:   {"stort"},
+		`unknown command "lss"`:     {"template", "lss"},
+		"missing COMMAND":           {"exec", "id", "--"},
+		"SANDBOX is empty":          {"rm", ""},
+		"--cold needs an image":     {"start", "--cold"},
+		`invalid DURATION "soon"`:   {"timeout", "id", "soon"},
+		"needs a --name":            {"build"},
+		"must be table, json or id": {"ls", "-o", "yaml"},
 	} {
 		u.fails(2, message, args...)
 	}

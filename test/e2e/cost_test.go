@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// readImage reads 192 MiB and changes nothing.
+	// readImage reads 210 MiB and changes nothing.
 	readImage = "tar cf - /usr/lib /usr/bin 2>/dev/null"
 	// writeSame writes the same 32 MiB of noise to $f each time.
 	writeSame = `python3 -c 'import random, sys; random.seed(1); [sys.stdout.buffer.write(random.randbytes(1 << 20)) for _ in range(32)]' >$f; sync`
@@ -153,7 +153,7 @@ func costOfReading(t *testing.T, n *node) {
 	learnt := time.Now().Add(time.Minute)
 	atMost(t, 16, stores(first), "reading the image stores, in its first sandbox")
 
-	await(t, "a warm template", func() bool { return n.warmedMiB() >= 192 || !inLab && time.Now().After(learnt) })
+	await(t, "a warm template", func() bool { return n.warmedMiB() >= 210 || !inLab && time.Now().After(learnt) })
 	later, sibling := n.create(t, "base"), n.create(t, "base")
 	size := later.run("test ! -e ~/mine && " + count)
 	atMost(t, 50, later.ram().Private, "a later sandbox that has read the same holds privately")

@@ -57,7 +57,7 @@ func TestImageWithoutAShell(t *testing.T) {
 	d, ctx := b.guestDaemon(), t.Context()
 
 	require.Equal(t, "0 PAYLOAD nameserver 169.254.0.22", b.run(`echo $(id -u) $(tr a-z A-Z </data) $(cat /etc/resolv.conf)`))
-	require.Equal(t, "data dev etc lost+found proc run sys tmp", b.run(`echo $(ls /)`), "the stand-ins stay off the disk")
+	require.Equal(t, "data dev etc lib lost+found proc run sys tmp", b.run(`echo $(ls /)`), "the stand-ins stay off the disk")
 	result, err := d.Run(ctx, guest.Command{Args: []string{"cat", "/data"}})
 	require.NoError(t, err)
 	require.Equal(t, "payload\n", result.Stdout)

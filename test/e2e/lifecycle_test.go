@@ -175,10 +175,8 @@ func TestRestartWithAGuestThatIsCutOff(t *testing.T) {
 	n := siblingNode(t, "")
 	deaf, neighbour := n.create(t, "base"), n.create(t, "base")
 	neighbour.startCounter()
-	deaf.run(`echo kept >file; sync; sudo setsid python3 -c '
-import fcntl, socket, struct, time
-time.sleep(1); fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"eth0", 0))' </dev/null &>/dev/null &`)
-	await(t, "eth0 to go down", func() bool {
+	deaf.run("echo kept >file; sync; " + unplug)
+	await(t, "the guest to be unplugged", func() bool {
 		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
 		defer cancel()
 		_, err := n.Run(ctx, deaf.Sandbox, "true")

@@ -172,7 +172,7 @@ func TestAReaderIsToldOfAGuestThatDidNotFlush(t *testing.T) {
 	t.Parallel()
 	n := siblingNode(t, "[sandbox]\nguest_timeout = '1s'\n")
 	b := n.create(t, "base")
-	b.run(`setsid sudo bash -c 'sleep 1; ip link set eth0 down' </dev/null &>/dev/null &`)
+	b.run(unplug)
 	var snapshot api.Snapshot
 	await(t, "a guest that does not answer", func() bool {
 		var err error

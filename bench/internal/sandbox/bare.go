@@ -118,9 +118,13 @@ func (g *flatGuest) prepare(slot int) (*bareVM, error) {
 	if err != nil {
 		return nil, err
 	}
+	modules := filepath.Join(g.dir, repo.ModulesVolume)
+	if _, err := os.Stat(modules); err != nil { // the kernel has none
+		modules = ""
+	}
 	return &bareVM{guest: g, client: guest.NewClient(net.Dial), spec: runtime.Spec{
 		Dir: dir, CPUs: g.model.CPUs, MemoryMiB: g.model.MemoryMiB,
-		Memory: filepath.Join(g.dir, repo.MemoryVolume), Disks: []string{disk}, Net: net,
+		Memory: filepath.Join(g.dir, repo.MemoryVolume), Disks: []string{disk}, Modules: modules, Net: net,
 	}}, nil
 }
 

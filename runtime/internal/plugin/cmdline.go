@@ -1,7 +1,25 @@
 package plugin
 
+import (
+	"fmt"
+
+	"aenv/runtime"
+	"aenv/runtime/internal/bootvar"
+)
+
 // KernelArgs is the part of the guest kernel's command line that every VMM uses.
-const KernelArgs = "console=ttyS0 quiet" +
+func KernelArgs(spec runtime.Spec, kernel runtime.Kernel) string {
+	args := commonArgs
+	if spec.Modules != "" {
+		args += fmt.Sprintf(" %s=/dev/vd%c", bootvar.Modules, 'a'+len(spec.Disks))
+	}
+	if kernel.Systemd {
+		args += " " + bootvar.Systemd + "=1"
+	}
+	return args
+}
+
+const commonArgs = "console=ttyS0 quiet" +
 	// A panic reboots at once, and a reboot ends the VMM.
 	" panic=-1" +
 	// Touch no page needlessly: each one goes into the next capture.

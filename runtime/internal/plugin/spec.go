@@ -25,14 +25,26 @@ const (
 // Names in a VMM's working directory. It sees its files only under these, so a
 // capture restores in any directory.
 const (
-	Memory = "memory"
-	State  = "state"
-	Kernel = "kernel"
-	Initrd = "initrd"
+	Memory  = "memory"
+	State   = "state"
+	Modules = "modules"
+	Kernel  = "kernel"
+	Initrd  = "initrd"
 )
 
 // Disk is the name of the disk with the given index.
 func Disk(index int) string { return fmt.Sprintf("disk%d", index) }
+
+// Drives names a VM's block devices, in their order.
+func Drives(spec runtime.Spec) (names []string) {
+	for i := range spec.Disks {
+		names = append(names, Disk(i))
+	}
+	if spec.Modules != "" {
+		names = append(names, Modules)
+	}
+	return names
+}
 
 // MemoryBytes is the size of the guest's RAM.
 func MemoryBytes(spec runtime.Spec) int64 { return int64(spec.MemoryMiB) << 20 }
@@ -63,6 +75,9 @@ func files(spec runtime.Spec, more ...vmm.File) ([]vmm.File, error) {
 	all := append([]vmm.File{{Name: Memory, Path: spec.Memory}}, more...)
 	for i, disk := range spec.Disks {
 		all = append(all, vmm.File{Name: Disk(i), Path: disk, Writable: true})
+	}
+	if spec.Modules != "" {
+		all = append(all, vmm.File{Name: Modules, Path: spec.Modules})
 	}
 	for _, f := range all {
 		info, err := os.Stat(f.Path)

@@ -29,14 +29,14 @@ type base struct {
 }
 
 // findBase imports the recipe's image, or finds its template.
-func (s *Service) findBase(ctx context.Context, r api.Recipe, spec Spec, log logger) (base, error) {
+func (s *Service) findBase(ctx context.Context, r api.Recipe, log logger) (base, error) {
 	name := r.FromTemplate
 	if name == "" {
 		log.info(api.PhaseBase, "[base] FROM "+r.FromImage)
 		stock := strings.TrimSuffix(strings.TrimPrefix(r.FromImage, "docker.io/"), ":latest") == stockImage
 		pinned, err := s.pin(ctx, r, stock)
 		if err == nil {
-			manifest, err := s.pull(ctx, pinned, spec.MinFreeBytes, log)
+			manifest, err := s.opts.Catalog.Pull(ctx, pinned, 0, log.of(api.PhaseBase))
 			return base{manifest, true}, err
 		} else if !stock || ctx.Err() != nil {
 			return base{}, err
@@ -55,32 +55,26 @@ func (s *Service) pin(ctx context.Context, r api.Recipe, stock bool) (template.P
 		ctx, cancel = context.WithTimeoutCause(ctx, stockTimeout, errors.New("its registry does not answer"))
 		defer cancel()
 	}
-	var login *registry.Login
-	if r.Registry != nil {
-		login = &registry.Login{Username: r.Registry.Username, Password: r.Registry.Password}
-	}
-	return s.opts.Catalog.Pin(ctx, r.FromImage, login)
+	return s.opts.Catalog.Pin(ctx, r.FromImage, loginOf(r))
 }
 
-// pull makes the disk larger by the free space that is asked for, unless that is
-// small beside what a disk has anyway. The second import reads no layer again.
-func (s *Service) pull(ctx context.Context, pinned template.Pinned, free int64, log logger) (repo.Digest, error) {
+func loginOf(r api.Recipe) *registry.Login {
+	if r.Registry == nil {
+		return nil
+	}
+	return &registry.Login{Username: r.Registry.Username, Password: r.Registry.Password}
+}
+
+// makeRoom grows a disk by the free space that is asked for, unless that is small beside what a disk has anyway.
+func makeRoom(m *repo.Manifest, free int64) {
 	const small, gib = 1 << 30, 1 << 30
-	digest, err := s.opts.Catalog.Pull(ctx, pinned, 0, log.of(api.PhaseBase))
-	if err != nil || free <= small {
-		return digest, err
+	if root, _ := m.Volume(repo.RootVolume); free > small {
+		template.Grow(m, (root.Size+free+free/16+gib-1)/gib*gib) // inode tables take their share
 	}
-	m, err := s.opts.Repo.Manifest(ctx, digest)
-	if err != nil {
-		return repo.Digest{}, err
-	}
-	root, _ := m.Volume(repo.RootVolume)
-	size := root.Size + free + free/16 // inode tables take their share
-	return s.opts.Catalog.Pull(ctx, pinned, (size+gib-1)/gib*gib, log.of(api.PhaseBase))
 }
 
-// disksOf returns a manifest of the base's disks alone, which w keeps.
-func disksOf(w *repo.Writer, b base, log logger) (*repo.Manifest, error) {
+// disksOf returns a manifest of the base's disks alone, with so much more room, which w keeps.
+func disksOf(w *repo.Writer, b base, free int64, log logger) (*repo.Manifest, error) {
 	m, err := w.Hold(b.manifest)
 	if err != nil {
 		return nil, err
@@ -94,8 +88,8 @@ func disksOf(w *repo.Writer, b base, log logger) (*repo.Manifest, error) {
 	if m.Machine != nil && !m.Machine.Flushed {
 		log(levelWarn, api.PhaseBase, "The snapshot's guest had not written its files out, so its latest changes may be missing")
 	}
-	volumes := slices.DeleteFunc(m.Volumes, func(v repo.Volume) bool {
-		return v.Name == repo.MemoryVolume || v.Name == repo.StateVolume || v.Name == repo.WorkingSetVolume
-	})
-	return &repo.Manifest{Parent: b.manifest, Volumes: volumes, Image: m.Image}, nil
+	volumes := slices.DeleteFunc(m.Volumes, func(v repo.Volume) bool { return !repo.IsDisk(v.Name) })
+	disks := &repo.Manifest{Parent: b.manifest, Volumes: volumes, Image: m.Image}
+	makeRoom(disks, free)
+	return disks, nil
 }

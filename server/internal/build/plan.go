@@ -75,8 +75,8 @@ func newPlan(r api.Recipe, base *repo.Image, fromImage bool, spec Spec) (plan, e
 		}
 		p.Stages = append(p.Stages, s)
 	}
-	p.end(r, fromImage, spec)
-	return p.plan, nil
+	p.end(fromImage, spec)
+	return p.plan, complete(&p.Image, r, spec, false, false)
 }
 
 func (p *planner) begin(fromImage, force bool) {
@@ -98,7 +98,7 @@ func (p *planner) begin(fromImage, force bool) {
 	p.Stages = append(p.Stages, s)
 }
 
-func (p *planner) end(r api.Recipe, fromImage bool, spec Spec) {
+func (p *planner) end(fromImage bool, spec Spec) {
 	if p.docker && fromImage { // last, so that a Dockerfile finds its name and its ID free
 		p.Stages = append(p.Stages, stage{
 			Step: api.PhaseFinalize, Title: "[finalize] Add the account user", Work: &work{Account: &guest.Account{Name: defaultUser, Sudo: true}},
@@ -112,12 +112,30 @@ func (p *planner) end(r api.Recipe, fromImage bool, spec Spec) {
 	for _, name := range slices.Sorted(maps.Keys(p.kept)) {
 		image.Env = append(image.Env, name+"="+p.kept[name])
 	}
-	// Without either, the base's commands stay, with the user that they had.
-	if r.StartCmd != "" || r.ReadyCmd != "" {
-		image.Start = &repo.Start{Command: r.StartCmd, Ready: r.ReadyCmd, User: image.User, WorkDir: image.WorkDir}
-	}
+}
+
+// complete gives an image its size, and what it runs. The flags are those of a dockerfile.Graph.
+func complete(image *repo.Image, r api.Recipe, spec Spec, setsCommand, setsHealth bool) error {
 	image.CPUs, image.MemoryMiB = spec.Size.CPUs, spec.Size.MemoryMiB
 	image.MaxCPUs, image.MaxMemoryMiB = spec.MaxSize.CPUs, spec.MaxSize.MemoryMiB
+	if r.Init != "" {
+		image.Start, image.Systemd = nil, r.Init == api.InitSystemd
+	}
+	start := repo.Start{Command: r.StartCmd, Ready: r.ReadyCmd, User: image.User, WorkDir: image.WorkDir}
+	if r.Init == api.InitEntrypoint || r.Init == "" && r.StartCmd == "" && setsCommand {
+		// Docker builds an image whose command fails.
+		start.Command, start.Optional, setsHealth = template.Entrypoint(image), r.Init == "" && r.ReadyCmd == "", true
+	}
+	if start.Command == "" && r.Init == api.InitEntrypoint {
+		return template.ErrNoEntrypoint
+	} else if start.Command != "" && setsHealth {
+		start.Ready = cmp.Or(start.Ready, template.HealthCheck(image))
+	}
+	// Without either, the base's commands stay, with the user that they had.
+	if start.Command != "" || start.Ready != "" {
+		image.Start = &start
+	}
+	return nil
 }
 
 func (p *planner) step(step api.Step) (*work, error) {

@@ -119,3 +119,26 @@ func TestCheckRecipe(t *testing.T) {
 		require.ErrorContains(t, err, cause)
 	}
 }
+
+func TestWhatATemplateRuns(t *testing.T) {
+	const command, health = "exec serve 'a b'", "exec /bin/sh -c ok"
+	for _, c := range []struct {
+		recipe api.Recipe
+		own    bool // the Dockerfile has the CMD and the HEALTHCHECK
+		want   *repo.Start
+	}{
+		{api.Recipe{}, false, &repo.Start{Command: "the base's"}},
+		{api.Recipe{}, true, &repo.Start{Command: command, Ready: health, Optional: true}},
+		{api.Recipe{ReadyCmd: "r"}, true, &repo.Start{Command: command, Ready: "r"}},
+		{api.Recipe{StartCmd: "s"}, true, &repo.Start{Command: "s", Ready: health}},
+		{api.Recipe{StartCmd: "s"}, false, &repo.Start{Command: "s"}},
+		{api.Recipe{Init: api.InitEntrypoint}, false, &repo.Start{Command: command, Ready: health}},
+		{api.Recipe{Init: api.InitSystemd}, true, nil},
+		{api.Recipe{Init: api.InitNone}, true, nil},
+	} {
+		image := repo.Image{Entrypoint: []string{"serve"}, Cmd: []string{"a b"}, Health: []string{"CMD-SHELL", "ok"}, Start: &repo.Start{Command: "the base's"}}
+		require.NoError(t, complete(&image, c.recipe, Spec{}, c.own, c.own))
+		require.Equal(t, []any{c.want, c.recipe.Init == api.InitSystemd}, []any{image.Start, image.Systemd}, c.recipe)
+	}
+	require.ErrorIs(t, complete(&repo.Image{}, api.Recipe{Init: api.InitEntrypoint}, Spec{}, false, false), template.ErrNoEntrypoint)
+}

@@ -3,6 +3,7 @@ package build
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"aenv/server/api"
@@ -26,8 +27,14 @@ func invalid(format string, args ...any) error { return fault.New(fault.ErrInval
 // checkRecipe refuses what is wrong whatever the base turns out to be.
 func checkRecipe(r api.Recipe) error {
 	switch login := r.Registry; {
-	case (r.FromImage == "") == (r.FromTemplate == ""):
+	case r.FromDockerfile != nil && (r.FromImage != "" || r.FromTemplate != "" || len(r.Steps) > 0):
+		return invalid("fromDockerfile takes the place of fromImage, fromTemplate and steps")
+	case r.FromDockerfile == nil && (r.FromImage == "") == (r.FromTemplate == ""):
 		return invalid("give either fromImage or fromTemplate")
+	case !slices.Contains([]string{"", api.InitEntrypoint, api.InitSystemd, api.InitNone}, r.Init):
+		return invalid("init must be %s, %s or %s, not %.40q", api.InitEntrypoint, api.InitSystemd, api.InitNone, r.Init)
+	case r.Init == api.InitEntrypoint && r.StartCmd != "":
+		return invalid("init is entrypoint, which takes the place of startCmd")
 	case len(r.Steps) > maxSteps:
 		return invalid("there are %d steps, and the limit is %d", len(r.Steps), maxSteps)
 	case login == nil:

@@ -55,18 +55,13 @@ func (s *Service) run(ctx context.Context, b *build, recipe api.Recipe) error {
 	w := s.opts.Repo.NewWriter(ctx, repo.WriterOptions{})
 	defer w.Close()
 	var t task
-	var disks *repo.Manifest
-	from, err := s.findBase(ctx, recipe, b.Spec, b.logger())
-	if err == nil {
-		disks, err = disksOf(w, from, b.logger())
-	}
-	if err == nil {
-		t.Disks, err = w.Commit(disks)
+	var err error
+	if recipe.FromDockerfile != nil {
+		t, err = s.prepareFile(ctx, w, b, recipe)
+	} else {
+		t, err = s.prepareSteps(ctx, w, b, recipe)
 	}
 	if err != nil {
-		return failure(stage{Step: api.PhaseBase}, err)
-	}
-	if t.plan, err = newPlan(recipe, disks.Image, from.fromImage, b.Spec); err != nil {
 		return err
 	}
 	return s.share(ctx, b, t, func(manifest repo.Digest) error { return s.release(ctx, b, manifest) })

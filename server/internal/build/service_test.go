@@ -156,3 +156,8 @@ func TestACaptureWaitsForRoom(t *testing.T) {
 		}
 	})
 }
+
+func TestSecretsAreMasked(t *testing.T) {
+	mask := masker(map[string][]byte{"file": []byte("user = a\r\n\ntoken = long-enough\n"), "pin": []byte("1234"), "empty": nil})
+	require.Equal(t, "**** | a = b | ****, ****", mask.Replace("user = a | a = b | long-enough, 1234"))
+}

@@ -1,6 +1,7 @@
 package build
 
 import (
+	"archive/tar"
 	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
@@ -10,6 +11,7 @@ import (
 	"io/fs"
 	"net/http"
 	"os"
+	"path"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -95,6 +97,53 @@ func (u *Uploads) open(hash string) (*os.File, error) {
 		return nil, fmt.Errorf("the files with the hash %s were not uploaded", hash)
 	}
 	return f, err
+}
+
+// join returns one tar of several, each in a directory named by its hash, and about its size.
+func (u *Uploads) join(hashes []string) (io.ReadCloser, int64, error) {
+	var size int64
+	for _, hash := range hashes {
+		if info, err := os.Stat(filepath.Join(u.dir, hash)); err == nil {
+			size += info.Size()
+		}
+	}
+	r, w := io.Pipe()
+	go func() {
+		joined := tar.NewWriter(w)
+		for _, hash := range hashes {
+			if err := u.copyInto(joined, hash); err != nil {
+				w.CloseWithError(err)
+				return
+			}
+		}
+		w.CloseWithError(joined.Close())
+	}()
+	return r, size, nil
+}
+
+func (u *Uploads) copyInto(joined *tar.Writer, hash string) error {
+	f, err := u.open(hash)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	below := func(name string) string { return hash + path.Join("/", name) }
+	err = joined.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: hash, Mode: 0o755})
+	for part := tar.NewReader(f); err == nil; {
+		var h *tar.Header
+		if h, err = part.Next(); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			break
+		}
+		if h.Name, h.Format = below(h.Name), tar.FormatPAX; h.Typeflag == tar.TypeLink {
+			h.Linkname = below(h.Linkname)
+		}
+		if err = joined.WriteHeader(h); err == nil {
+			_, err = io.Copy(joined, part)
+		}
+	}
+	return fmt.Errorf("the files with the hash %s: %w", hash, err)
 }
 
 // tidy leaves what it cannot remove to its next run.

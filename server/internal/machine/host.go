@@ -27,8 +27,10 @@ import (
 
 // Host starts machines. Its methods may run concurrently.
 type Host struct {
-	Runtime  runtime.Runtime
-	Kernel   boot.Files
+	Runtime runtime.Runtime
+	Kernel  boot.Files
+	// Modules, if set, returns the manifest of a disk that holds Kernel.Modules, if there are any.
+	Modules  func(context.Context) (repo.Digest, error)
 	Blocks   *blockd.Client
 	Networks *egress.Router
 	Gate     *admission.Gate

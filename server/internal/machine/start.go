@@ -3,6 +3,7 @@ package machine
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 
 	"aenv/blockdev/blockd"
@@ -17,7 +18,8 @@ import (
 // Launch describes one run of a machine.
 type Launch struct {
 	// Run tags the run's resources. It is never used twice.
-	Run    string
+	Run string
+	// Source must say DiskOnly for a boot to get the kernel's modules.
 	Source blockd.Source
 	// Model is what Source was captured on, or for a bare disk what to boot.
 	Model   repo.Machine
@@ -61,6 +63,12 @@ func (h *Host) Start(ctx context.Context, l Launch) (*Machine, error) {
 	}
 	clock := new(Timing)
 	clock.begin()
+	if l.Source.DiskOnly && h.Modules != nil {
+		var err error
+		if l.Source.Modules, err = h.Modules(ctx); err != nil {
+			return nil, fmt.Errorf("store the kernel's modules: %w", err)
+		}
+	}
 	leave, err := h.Gate.Enter(ctx, l.Urgent)
 	if err != nil {
 		return nil, err
@@ -109,14 +117,14 @@ func (m *Machine) start(ctx context.Context, l Launch, useSpare bool) error {
 	}
 	spec := runtime.Spec{
 		Dir: h.dir(l.Run), CPUs: l.Model.CPUs, MemoryMiB: l.Model.MemoryMiB,
-		Memory: files.Memory, Disks: files.Disks, Net: m.link.Namespace(),
+		Memory: files.Memory, Disks: files.Disks, Modules: files.Modules, Net: m.link.Namespace(),
 		Patch:   runtime.Patch{File: files.Patch, Extents: runtimeExtents(files.PatchExtents)},
 		Loading: func() { m.clock.Lap("prepare") },
 	}
 	var vm runtime.VM
 	switch m.booted = files.State == ""; {
 	case m.booted:
-		vm, err = h.Runtime.Boot(ctx, spec, runtime.Kernel{Image: h.Kernel.Image, Initrd: h.Kernel.Initrd})
+		vm, err = h.Runtime.Boot(ctx, spec, runtime.Kernel{Image: h.Kernel.Image, Initrd: h.Kernel.Initrd, Systemd: l.Init.Systemd})
 	case spare != nil:
 		vm, err = spare.Restore(ctx, spec, files.State)
 		m.spareFailed = err != nil

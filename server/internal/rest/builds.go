@@ -79,6 +79,11 @@ func (c *call) startBuild(body api.Recipe) (reply, error) {
 	return reply{status: http.StatusAccepted}, c.Builds.Start(c.template(), c.buildID(), body)
 }
 
+func (c *call) contextPaths(body api.Recipe) (reply, error) {
+	paths, err := c.Builds.ContextPaths(c.ctx, c.template(), c.buildID(), body)
+	return found(api.ContextPaths{Paths: append([]string{}, paths...)}), err
+}
+
 // readBuild returns a build with the entries of the query's level and above, and the query's limit.
 func (c *call) readBuild() (status api.BuildStatus, limit int, err error) {
 	limit, least := c.limit(c.query), c.oneOf(c.query, "level", buildLevels...)

@@ -19,10 +19,7 @@ import (
 	"aenv/server/internal/template"
 )
 
-const (
-	maxDrives = 5 // QEMU's microvm has eight devices, with the root disk, the network and the balloon
-	minDiskMB = 64
-)
+const minDiskMB = 64
 
 func (c *call) create(body api.NewSandbox) (reply, error) {
 	if body.TemplateID == "" {
@@ -37,8 +34,9 @@ func (c *call) createCold(body api.NewColdSandbox) (reply, error) {
 	} else if body.TemplateID != "" {
 		c.fail(invalid("templateID would have no effect here: this route starts from image"))
 	}
+	body.NewSandbox.DiskSizeMB, body.NewSandbox.AttachedDrives = body.DiskSizeMB, body.AttachedDrives
 	spec := c.spec(body.NewSandbox, false)
-	spec.Cold = &template.ColdSpec{Image: body.Image, DiskBytes: c.diskSize("diskSizeMB", body.DiskSizeMB), Drives: c.drives(body.AttachedDrives)}
+	spec.Template, spec.Cold = body.Image, true
 	return c.createSandbox(spec)
 }
 
@@ -71,6 +69,12 @@ func (c *call) spec(body api.NewSandbox, alwaysSecure bool) sandbox.Spec {
 		DefaultExpiry: body.AutoPause == nil,
 	}
 	spec.IdlePause, spec.DefaultIdle = c.idlePause(body)
+	init := cmp.Or(body.Init, body.Metadata[api.MetadataInit])
+	if init != "" && init != api.InitEntrypoint && init != api.InitSystemd {
+		c.fail(invalid("init must be %s or %s, not %.40q", api.InitEntrypoint, api.InitSystemd, init))
+	}
+	spec.Entrypoint = init == api.InitEntrypoint
+	spec.Changes = template.Changes{DiskBytes: c.diskSize("diskSizeMB", body.DiskSizeMB), Drives: c.drives(body.AttachedDrives), Systemd: init == api.InitSystemd}
 	// The daemon's port is open in a private sandbox too, and could read all the others.
 	spec.Secure = alwaysSecure || isTrue(body.Secure) || spec.Ingress.Private
 	if spec.Secure && isFalse(body.Secure) {
@@ -103,14 +107,14 @@ var (
 	reservedPaths = []string{"/proc", "/sys", "/dev", "/run"}
 )
 
-func (c *checker) drives(list []api.Drive) (drives []template.ColdDrive) {
-	if len(list) > maxDrives {
-		c.fail(invalid("attachedDrives: a sandbox takes at most %d, not %d", maxDrives, len(list)))
+func (c *checker) drives(list []api.Drive) (drives []template.Drive) {
+	if len(list) > template.MaxDrives {
+		c.fail(invalid("attachedDrives: a sandbox takes at most %d, not %d", template.MaxDrives, len(list)))
 		return nil
 	}
 	for i, in := range list {
 		field := fmt.Sprintf("attachedDrives[%d]", i)
-		d := template.ColdDrive{
+		d := template.Drive{
 			ID: in.DriveID, Image: in.Source.Image, Path: path.Clean(cmp.Or(in.MountPath, "/mnt/"+in.DriveID)), SubPath: in.SubPath,
 			ReadOnly: !isFalse(in.ReadOnly), DiskBytes: c.diskSize(field+".diskSizeMB", in.DiskSizeMB),
 		}
@@ -124,7 +128,7 @@ func (c *checker) drives(list []api.Drive) (drives []template.ColdDrive) {
 			c.fail(invalid("%s.mountPath must be an absolute path below / and outside %s, not %.200q", field, strings.Join(reservedPaths, ", "), d.Path))
 		case d.SubPath != "" && (!filepath.IsLocal(d.SubPath) || strings.Contains(d.SubPath, "\x00")):
 			c.fail(invalid("%s.subPath must be a relative path inside the drive, not %.200q", field, d.SubPath))
-		case slices.ContainsFunc(drives, func(other template.ColdDrive) bool { return other.ID == d.ID || other.Path == d.Path }):
+		case slices.ContainsFunc(drives, func(other template.Drive) bool { return other.ID == d.ID || other.Path == d.Path }):
 			c.fail(invalid("%s has the driveID or the mountPath of an earlier drive", field))
 		}
 		drives = append(drives, d)

@@ -74,7 +74,7 @@ func TestWhatReachesAHandler(t *testing.T) {
 		{create, `{"cpuCount":2,"cpu_count":2}`, `{"cpuCount":2}`, ""},
 		{create, `{"allow_internet_access":true,"allowInternetAccess":false}`, `{"allow_internet_access":false}`, ""},
 		{create, `{"allow_internet_access":false,"allow_internet_access":true,"allowInternetAccess":null}`, `{"allow_internet_access":false}`, ""},
-		{create, `{"diskSizeMB":null,"attachedDrives":[ ],"customExtensionParams":{},"image":"","iam":{}}`, `{}`, ""},
+		{create, `{"steps":[ ],"force":null,"customExtensionParams":{},"image":"","iam":{}}`, `{}`, ""},
 		{create + "?trace=1", `{"gpu":1,"network":{"mtu":{"a":1}},"a\r\nb, é":1}`, `{"network":{}}`, "?trace, gpu, network.mtu, a%0D%0Ab%2C+%C3%A9"},
 		{cold, `{"attached_drives":[{"drive_id":"a","read_only":false},null]}`, `{"attachedDrives":[{"driveID":"a","readOnly":false},null]}`, ""},
 		{fork, `{"children":[{"allowInternetAccess":false}]}`, `{"children":[{"allow_internet_access":false}]}`, ""},
@@ -106,7 +106,7 @@ func TestRefusals(t *testing.T) {
 		code       int
 		cause      string
 	}{
-		{create, `{"templateID":"a","diskSizeMB":4096}`, 400, "POST /sandboxes-cold takes it as diskSizeMB"},
+		{create, `{"templateID":"a","requireHealthyGuest":true}`, 400, "POST /sandboxes/{id}/pause takes it as requireHealthyGuest"},
 		{create, `{"templateID":"a","attached_drives":[{}]}`, 400, "attached_drives would have no effect"},
 		{create, `{"templateID":"a","customExtensionParams":{"a":1}}`, 501, "customExtensionParams is not supported"},
 		{create, `{"templateID":"a","network":{"egress_proxy":{"address":"a:1"}}}`, 501, "network.egressProxy"},

@@ -76,6 +76,7 @@ var endpoints = []endpoint{
 	{"POST /v3/templates", takes((*call).createBuild)},
 	{"GET /templates/{id}/files/{hash}", plain((*call).findUpload)},
 	{"POST /v2/templates/{id}/builds/{buildID}", takes((*call).startBuild)},
+	{"POST /v2/templates/{id}/builds/{buildID}/context", takes((*call).contextPaths)},
 	{"GET /templates/{id}/builds/{buildID}/status?logsOffset limit level", plain((*call).buildStatus)},
 	{"GET /templates/{id}/builds/{buildID}/logs?cursor limit direction level source", plain((*call).buildLogs)}, // one log is both of E2B's sources
 

@@ -15,13 +15,12 @@ import (
 type Spec struct {
 	// Settings are taken as they are, but for those that come from the template.
 	Settings
-	Size template.Size
-	// Cold, if set, stands in for Settings.Template.
-	Cold *template.ColdSpec
-	// Stored keeps Settings.Template from being taken for an image.
-	Stored  bool
-	Timeout time.Duration
-	Secure  bool // whether its daemon asks for a token
+	Size    template.Size
+	Changes template.Changes
+	// Cold takes Settings.Template for an image, and Stored keeps it from being taken for one.
+	Cold, Stored bool
+	Timeout      time.Duration
+	Secure       bool // whether its daemon asks for a token
 	// DefaultExpiry and DefaultIdle leave AutoPause and IdlePause to the node.
 	DefaultExpiry, DefaultIdle bool
 }
@@ -43,13 +42,15 @@ func (m *Manager) Create(ctx context.Context, spec Spec) (r Record, err error) {
 func (m *Manager) prepare(ctx context.Context, spec Spec) (_ Seed, err error) {
 	var t template.Template
 	switch {
-	case spec.Cold != nil:
-		spec.Cold.Size = spec.Size
-		t, err = m.Templates.Cold(ctx, *spec.Cold)
+	case spec.Cold:
+		t, err = m.Templates.Cold(ctx, spec.Template, spec.Size, spec.Changes)
 	case spec.Stored:
 		t, err = m.Templates.Get(ctx, spec.Template, spec.Size)
 	default:
-		t, err = m.Templates.GetOrPull(ctx, spec.Template, spec.Size)
+		t, err = m.Templates.GetOrPull(ctx, spec.Template, spec.Size, spec.Changes)
+	}
+	if err == nil && spec.Entrypoint {
+		spec.Entrypoint, err = t.LacksEntrypoint()
 	}
 	if err != nil {
 		m.failed.Add(1)

@@ -92,8 +92,8 @@ type Machine interface {
 // Templates finds and names templates, as template.Catalog does.
 type Templates interface {
 	Get(ctx context.Context, name string, size template.Size) (template.Template, error)
-	GetOrPull(ctx context.Context, name string, size template.Size) (template.Template, error)
-	Cold(context.Context, template.ColdSpec) (template.Template, error)
+	GetOrPull(ctx context.Context, name string, size template.Size, changes template.Changes) (template.Template, error)
+	Cold(ctx context.Context, image string, size template.Size, changes template.Changes) (template.Template, error)
 	Publish(context.Context, template.Snapshot) (repo.Ref, error)
 }
 

@@ -33,13 +33,9 @@ func (s *sandbox) start(v view, from Point, timeout time.Duration, ready Machine
 	if v.machine, err = s.launch(&v.Record, from, ready); err != nil {
 		return err
 	}
-	if from.DiskOnly {
-		ctx, cancel := context.WithCancel(s.ctx)
-		defer cancel()
-		defer context.AfterFunc(v.machine.Alive(), cancel)() // a dead guest closes no connection
-		if err := template.RunStart(ctx, v.machine, v.Image, v.AccessToken); err != nil {
-			s.noteAt(slog.LevelWarn, "cannot run the template's start command", "error", err)
-		}
+	if err := s.startPrograms(v, from.DiskOnly); err != nil {
+		v.machine.Stop()
+		return err
 	}
 	crash.At("start.answered")
 	if v.repay(); v.Shown() != Running {
@@ -57,6 +53,25 @@ func (s *sandbox) start(v view, from Point, timeout time.Duration, ready Machine
 	s.watch(v)
 	s.note("started", "run", v.Run, "template", v.Template, "took", v.machine.Timing().String())
 	return nil
+}
+
+// startPrograms starts what the machine's memory does not hold. Only a create fails over that.
+func (s *sandbox) startPrograms(v view, booted bool) (err error) {
+	ctx, cancel := context.WithCancel(s.ctx)
+	defer cancel()
+	defer context.AfterFunc(v.machine.Alive(), cancel)()                               // a dead guest closes no connection
+	creating := v.Phase == Starting && (v.Origin.SandboxID == "" || v.Origin.Snapshot) // and not forking
+	if booted {
+		err = template.RunStart(ctx, v.machine, v.Image, v.AccessToken)
+	}
+	if v.Entrypoint && (booted || creating) {
+		err = errors.Join(err, template.RunEntrypoint(ctx, v.machine, v.Image, v.AccessToken))
+	}
+	if err != nil && !creating {
+		s.noteAt(slog.LevelWarn, "cannot start the template's programs", "error", err)
+		return nil
+	}
+	return err
 }
 
 // launch numbers r's next run, and starts it.

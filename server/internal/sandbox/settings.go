@@ -19,6 +19,8 @@ type Settings struct {
 	// Image and Env are kept for a boot from the disk.
 	Image *repo.Image       `json:"image,omitempty"`
 	Env   map[string]string `json:"env,omitempty"`
+	// Entrypoint has the image's own command started in a new sandbox, and after each boot.
+	Entrypoint bool `json:"entrypoint,omitempty"`
 	// AutoPause says whether expiry pauses the sandbox, or deletes it.
 	AutoPause         bool `json:"autoPause"`
 	AutoPauseDiskOnly bool `json:"autoPauseDiskOnly,omitempty"`

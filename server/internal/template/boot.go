@@ -8,6 +8,7 @@ import (
 	"aenv/blockdev/blockd"
 	"aenv/repo"
 	"aenv/runtime/guest"
+	"aenv/server/internal/fault"
 	"aenv/server/internal/machine"
 )
 
@@ -64,14 +65,20 @@ func (c *Catalog) bootOnce(ctx context.Context, disk Template, opts BootOptions)
 
 func (c *Catalog) boot(ctx context.Context, disk Template, log Log) (repo.Digest, error) {
 	m, err := c.host.Start(ctx, machine.Launch{
-		Run: "boot." + rand.Text()[:12], Source: blockd.Source{Manifest: disk.Manifest, Uncounted: true}, Model: disk.Model, Init: InitOf(disk.Image),
+		Run: "boot." + rand.Text()[:12], Source: blockd.Source{Manifest: disk.Manifest, DiskOnly: true, Uncounted: true}, Model: disk.Model, Init: InitOf(disk.Image),
 	})
 	if err != nil {
 		return repo.Digest{}, err
 	}
 	defer m.Stop()
+	if err := awaitSystemd(ctx, guest.NewDaemon(m, ""), disk.Image, c.opts.ReadyTimeout, log); err != nil {
+		return repo.Digest{}, err
+	}
 	if disk.Image != nil && disk.Image.Start != nil {
-		if err := startAndWait(ctx, m, *disk.Image.Start, c.opts.ReadyTimeout, log); err != nil {
+		err := startAndWait(ctx, m, *disk.Image.Start, c.opts.ReadyTimeout, log)
+		if disk.Image.Start.Optional && errors.Is(err, fault.ErrInvalid) && ctx.Err() == nil {
+			log.printf("The template is made without waiting for its CMD, as %v", err)
+		} else if err != nil {
 			return repo.Digest{}, err
 		}
 	}

@@ -33,10 +33,10 @@ func IsImage(name string) bool {
 
 var hasHost = regexp.MustCompile(`^(docker://|(localhost|[\w-]+(\.[\w-]+)+|[\w.-]+:\d+)/)`)
 
-// GetOrPull is Get, but takes a name that no template has for an image, if it looks like one.
+// GetOrPull is Get with changes, and takes a name that no template has for an image, if it looks like one.
 // That is imported and booted once for all callers.
-func (c *Catalog) GetOrPull(ctx context.Context, name string, size Size) (Template, error) {
-	t, err := c.Get(ctx, name, size)
+func (c *Catalog) GetOrPull(ctx context.Context, name string, size Size, ch Changes) (Template, error) {
+	t, err := c.get(ctx, name, size, ch)
 	if !errors.Is(err, fault.ErrNotFound) || !c.opts.Images || !IsImage(name) {
 		return t, err
 	}
@@ -48,6 +48,9 @@ func (c *Catalog) GetOrPull(ctx context.Context, name string, size Size) (Templa
 	}
 	key := KeyOf("reference", strings.TrimPrefix(name, registryScheme))
 	disk, err := c.share(ctx, key.name(), nil, func(ctx context.Context, _ Log) (repo.Digest, error) { return c.follow(ctx, key, name) })
+	if err == nil {
+		disk, err = c.change(ctx, disk, ch)
+	}
 	if err != nil {
 		return Template{}, err
 	}
@@ -62,7 +65,7 @@ func (c *Catalog) follow(ctx context.Context, key Key, reference string) (repo.D
 	if err != nil || found && (strings.Contains(reference, "@") || time.Since(checked) < c.opts.ImageRecheck) {
 		return known.Manifest, err
 	}
-	disk, err := c.coldDisk(ctx, ColdSpec{Image: reference})
+	disk, err := c.imageDisk(ctx, reference, 0)
 	switch {
 	case err == nil:
 	case found && ctx.Err() == nil:

@@ -5,6 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -56,10 +59,53 @@ func (p Pinned) failed(err error) error {
 	return fault.New(fault.ErrInvalid, "cannot pull image %.300q: %w", p.reference, err)
 }
 
+// Describe returns what Pull would record of an image, and reads no layer.
+func (p Pinned) Describe(ctx context.Context) (*repo.Image, error) {
+	described, err := image.Describe(ctx, p.source, p.registry)
+	if err != nil {
+		return nil, p.failed(err)
+	}
+	return described, nil
+}
+
+// Disk returns a disk of the files in a tar, which is read only if the cache lacks the key. Zero bytes means ample.
+func (c *Catalog) Disk(ctx context.Context, key Key, diskBytes int64, open func() (tar io.ReadCloser, size int64, err error)) (repo.Digest, error) {
+	if ref, found, err := c.Recall(ctx, key); found || err != nil {
+		return ref.Manifest, err
+	}
+	return c.share(ctx, key.name(), nil, func(ctx context.Context, _ Log) (repo.Digest, error) {
+		files, size, err := open()
+		if err != nil {
+			return repo.Digest{}, err
+		}
+		defer files.Close()
+		result, err := image.ImportFiles(ctx, c.repo, files, size, key.name(), image.Options{Size: diskBytes, Expires: time.Now().Add(c.opts.Retention)})
+		return result.Ref.Manifest, err
+	})
+}
+
+// Modules is for machine.Host. While the store fails, the last answer holds.
+func (c *Catalog) Modules(ctx context.Context) (repo.Digest, error) {
+	path := c.host.Kernel.Modules
+	if path == "" {
+		return repo.Digest{}, nil
+	}
+	disk, err := c.Disk(ctx, KeyOf("modules", filepath.Base(path)), 0, func() (io.ReadCloser, int64, error) {
+		file, err := os.Open(path)
+		return file, 0, err
+	})
+	if err == nil {
+		c.modules.Store(&disk)
+	} else if last := c.modules.Load(); last != nil {
+		return *last, nil
+	}
+	return disk, err
+}
+
 // Pull imports an image as a disk of so many bytes, or if that is zero of ample
 // size, unless it is cached. Concurrent callers share one import.
 func (c *Catalog) Pull(ctx context.Context, p Pinned, diskBytes int64, log Log) (repo.Digest, error) {
-	key, name := KeyOf("image", p.source, diskBytes), strings.TrimPrefix(p.source, registryScheme)
+	key, name := KeyOf("image 2", p.source, diskBytes), strings.TrimPrefix(p.source, registryScheme)
 	if ref, found, err := c.Recall(ctx, key); found {
 		log.printf("%s is cached", name)
 		return ref.Manifest, nil

@@ -23,7 +23,7 @@ func InitOf(image *repo.Image) guest.Init {
 	if image == nil {
 		return guest.Init{}
 	}
-	in := guest.Init{Env: map[string]string{}, User: image.User, WorkDir: image.WorkDir}
+	in := guest.Init{Env: map[string]string{}, User: image.User, WorkDir: image.WorkDir, Grow: image.Grown, Systemd: image.Systemd}
 	for _, pair := range image.Env {
 		if name, value, ok := strings.Cut(pair, "="); ok && name != "" {
 			in.Env[name] = value
@@ -38,10 +38,11 @@ func InitOf(image *repo.Image) guest.Init {
 // RunStart leaves an image's start command running, if it has one, in a machine
 // that has booted from disk. It does not wait for the ready command.
 func RunStart(ctx context.Context, m http.RoundTripper, image *repo.Image, token string) error {
-	if image == nil || image.Start == nil || image.Start.Command == "" {
-		return nil
+	daemon := guest.NewDaemon(m, token)
+	if err := awaitSystemd(ctx, daemon, image, systemdPatience, nil); err != nil || image == nil || image.Start == nil || image.Start.Command == "" {
+		return err
 	}
-	p, err := guest.NewDaemon(m, token).Start(ctx, service(*image.Start))
+	p, err := daemon.Start(ctx, service(*image.Start))
 	if err != nil {
 		return fmt.Errorf("the template's start command: %w", err)
 	}

@@ -12,6 +12,7 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -46,6 +47,8 @@ type Template struct {
 	SandboxID string
 	// Plain says that no process of its own runs in it.
 	Plain bool
+	// captured says that it is a sandbox's memory, and not a disk's first boot.
+	captured bool
 }
 
 // Options are a catalog's settings.
@@ -74,6 +77,7 @@ type Catalog struct {
 
 	manifests *lru.Cache[repo.Digest, *repo.Manifest] // shared, and never changed
 	lastSeen  *lru.Cache[string, bootKey]             // what names pointed at; only a guess
+	modules   atomic.Pointer[repo.Digest]
 
 	ctx      context.Context // of all flights
 	cancel   context.CancelFunc
@@ -120,6 +124,10 @@ func absent(name string, err error) error {
 // Get returns the named template, booting it if need be. Callers that ask for
 // the same boot share it, and it goes on if they leave.
 func (c *Catalog) Get(ctx context.Context, name string, size Size) (Template, error) {
+	return c.get(ctx, name, size, Changes{})
+}
+
+func (c *Catalog) get(ctx context.Context, name string, size Size, ch Changes) (Template, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	look := &lookups{catalog: c, ctx: ctx}
@@ -132,6 +140,9 @@ func (c *Catalog) Get(ctx context.Context, name string, size Size) (Template, er
 	}
 	own := sizeHint(ref).or(c.opts.Size)
 	look.expect(bootKey{ref.Manifest, size.or(own)})
+	if ref.Manifest, err = c.change(ctx, ref.Manifest, ch); err != nil {
+		return Template{}, err
+	}
 	m, err := c.manifest(ctx, ref.Manifest)
 	if err != nil {
 		return Template{}, err
@@ -162,11 +173,11 @@ func (c *Catalog) describe(name string, digest repo.Digest, m *repo.Manifest, si
 	}
 	t := Template{Name: name, Manifest: digest, DiskBytes: root.Size, Image: m.Image}
 	if m.Machine != nil {
-		t.Model = *m.Machine
+		t.Model, t.captured = *m.Machine, true
 		return t, size.Fits(t.Model)
 	}
 	size = size.or(c.sizeOf(m))
-	t.Model, t.Plain = c.host.Model(size.CPUs, size.MemoryMiB), m.Image == nil || m.Image.Start == nil
+	t.Model, t.Plain = c.host.Model(size.CPUs, size.MemoryMiB), m.Image == nil || m.Image.Start == nil && !m.Image.Systemd
 	switch image := cmp.Or(m.Image, &repo.Image{}); {
 	case image.Architecture != "" && image.Architecture != runtime.GOARCH:
 		return Template{}, fault.New(fault.ErrInvalid, "template %s is for %s, and this node is %s", name, image.Architecture, runtime.GOARCH)

@@ -33,7 +33,7 @@ const (
 // read, so that later ones share those pages. Call it before a sandbox starts.
 func (c *Catalog) watchReads(ctx context.Context, disk Template, m *repo.Manifest) {
 	// Without a ready command, nothing could say that a service is still as it should be.
-	if !c.opts.Warm || !disk.Plain && disk.Image.Start.Ready == "" {
+	if !c.opts.Warm || !disk.Plain && (disk.Image.Start == nil || disk.Image.Start.Ready == "") {
 		return
 	}
 	name := c.bootedName(disk.Manifest, disk.Model)

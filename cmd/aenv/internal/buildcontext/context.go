@@ -1,41 +1,41 @@
-// Package buildcontext chooses and packs the local files of a build, by Docker's rules.
+// Package buildcontext packs the local files of a build, by Docker's rules.
 package buildcontext
 
 import (
+	"archive/tar"
+	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
 	"strings"
 
 	"github.com/moby/patternmatcher"
 	"github.com/moby/patternmatcher/ignorefile"
+	"github.com/tonistiigi/fsutil"
+	"github.com/tonistiigi/fsutil/types"
 
 	"aenv/internal/textfile"
 )
 
 // Context is a directory, less what its ignore file names. Nothing outside it is read.
 type Context struct {
-	shown, dir string
-	ignoreFile string
-	ignored    *patternmatcher.PatternMatcher
+	files   fsutil.FS
+	ignored []string
 }
 
 // Open reads DOCKERFILE.dockerignore, or else dir's .dockerignore.
 func Open(dir, dockerfile string) (*Context, error) {
-	absolute, err := filepath.Abs(dir)
-	if err == nil {
-		absolute, err = filepath.EvalSymlinks(absolute + "/.")
-	}
+	files, err := fsutil.NewFS(dir)
 	if err != nil {
 		return nil, fmt.Errorf("the context %s: %w", dir, err)
 	}
-	c := &Context{shown: dir, dir: absolute}
-	var text string
-	for _, c.ignoreFile = range []string{dockerfile + ".dockerignore", filepath.Join(dir, ".dockerignore")} {
-		if text, err = textfile.Read(c.ignoreFile); err == nil {
+	var name, text string
+	for _, name = range []string{dockerfile + ".dockerignore", filepath.Join(dir, ".dockerignore")} {
+		if text, err = textfile.Read(name); err == nil {
 			break
 		} else if !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
@@ -43,104 +43,66 @@ func Open(dir, dockerfile string) (*Context, error) {
 	}
 	patterns, err := ignorefile.ReadAll(strings.NewReader(text))
 	if err == nil {
-		c.ignored, err = patternmatcher.New(patterns)
+		_, err = patternmatcher.New(patterns)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", c.ignoreFile, err)
+		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	return c, nil
+	return &Context{files, patterns}, nil
 }
 
-// errAbsent is the error of a source that does not exist or is ignored.
-var errAbsent = errors.New("not in the context")
-
-// glob returns the context's names that match a pattern, ignored or not.
-func (c *Context) glob(pattern string) (names []string, wild bool, err error) {
-	pattern = inside(pattern)
-	if !strings.ContainsAny(pattern, "*?[") {
-		return []string{pattern}, false, nil
-	}
-	if names, err = fs.Glob(os.DirFS(c.dir), pattern); err != nil {
-		err = fmt.Errorf("%s: %w", pattern, err)
-	}
-	return names, true, err
+// Part is a tar in a file without a name, which the caller closes.
+type Part struct {
+	*os.File
+	Size int64
+	// Hash follows its names, modes, attributes and contents, but not its times.
+	Hash string
 }
 
-// inside reads a path as if the context were the root.
-func inside(name string) string { return path.Join(".", path.Clean("/"+name)) }
-
-// resolve follows the links in a name, as long as they stay in the context.
-func (c *Context) resolve(name string) (string, fs.FileInfo, error) {
-	local, err := filepath.EvalSymlinks(filepath.Join(c.dir, name))
-	if errors.Is(err, fs.ErrNotExist) {
-		return "", nil, fmt.Errorf("%s is %w, %s", name, errAbsent, c.shown)
-	} else if err != nil {
-		return "", nil, err
-	}
-	resolved, err := filepath.Rel(c.dir, local)
-	if err != nil || !filepath.IsLocal(resolved) {
-		return "", nil, fmt.Errorf("%s is a link that leads out of the context, %s", name, c.shown)
-	}
-	info, err := os.Lstat(local)
-	if err != nil {
-		return "", nil, err
-	}
-	if c.ignores(name) || c.ignores(resolved) {
-		found := false
-		if info.IsDir() {
-			err = c.walk(resolved, func(string, fs.FileInfo) error {
-				found = true
-				return fs.SkipAll
-			})
-		}
-		if !found || err != nil || resolved != name {
-			return "", nil, fmt.Errorf("%s is %w: %s leaves it out", name, errAbsent, c.ignoreFile)
-		}
-	}
-	return resolved, info, nil
-}
-
-func (c *Context) ignores(name string) bool { return matches(c.ignored, name) }
-
-func matches(patterns *patternmatcher.PatternMatcher, name string) bool {
-	matched, err := patterns.MatchesOrParentMatches(name)
-	return name != "." && (matched || err != nil)
-}
-
-// walk visits what lies below dir and is not ignored, by its name below dir. It follows no links.
-func (c *Context) walk(dir string, visit func(below string, info fs.FileInfo) error) error {
-	top := filepath.Join(c.dir, dir)
-	return filepath.WalkDir(top, func(local string, entry fs.DirEntry, err error) error {
-		if err != nil || local == top {
-			return err
-		}
-		below := strings.TrimPrefix(local[len(top):], "/")
-		if name := path.Join(dir, below); c.ignores(name) {
-			if entry.IsDir() && !c.mayExcept(name) {
-				return fs.SkipDir
+// Pack returns what a path or a pattern selects, and what links in it lead to. All of it belongs to root.
+func (c *Context) Pack(ctx context.Context, pattern string) (p Part, err error) {
+	selected, err := fsutil.NewFilterFS(c.files, &fsutil.FilterOpt{
+		ExcludePatterns: c.ignored, FollowPaths: []string{filepath.Join(".", pattern)},
+		Map: func(_ string, stat *types.Stat) fsutil.MapResult {
+			if stat.Uid, stat.Gid = 0, 0; fs.FileMode(stat.Mode)&fs.ModeSocket != 0 {
+				return fsutil.MapResultExclude
 			}
-			return nil
-		}
-		info, err := entry.Info()
-		if err != nil {
-			return err
-		}
-		return visit(below, info)
+			return fsutil.MapResultKeep
+		},
 	})
+	if err != nil {
+		return p, err
+	} else if p.File, err = os.CreateTemp("", "aenv-context-"); err != nil {
+		return p, err
+	}
+	if err = errors.Join(os.Remove(p.Name()), fsutil.WriteTar(ctx, fsutil.WithHardlinkReset(selected), p)); err == nil {
+		p.Size, err = p.Seek(0, io.SeekCurrent)
+	}
+	if err == nil {
+		p.Hash, err = hash(tar.NewReader(p.Reader()))
+	}
+	if err != nil {
+		p.Close()
+	}
+	return p, err
 }
 
-// mayExcept reports whether a ! pattern could match something below an ignored directory.
-func (c *Context) mayExcept(dir string) bool {
-	for _, pattern := range c.ignored.Patterns() {
-		fixed := pattern.String()
-		if wild := strings.IndexAny(fixed, `*?[\`); wild >= 0 {
-			if fixed = fixed[:wild]; pattern.Exclusion() && strings.HasPrefix(dir, fixed) {
-				return true
-			}
+// Reader reads the tar from its beginning.
+func (p Part) Reader() io.Reader { return io.NewSectionReader(p, 0, p.Size) }
+
+func hash(archive *tar.Reader) (string, error) {
+	sum := sha256.New()
+	for {
+		h, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return fmt.Sprintf("%x", sum.Sum([]byte{2})), nil // the first byte keeps it apart from the hashes of other clients
+		} else if err != nil {
+			return "", err
 		}
-		if pattern.Exclusion() && strings.HasPrefix(fixed, dir+"/") {
-			return true
+		delete(h.PAXRecords, "mtime")
+		fmt.Fprintf(sum, "%c %q %q %o %d %d:%d %q\n", h.Typeflag, h.Name, h.Linkname, h.Mode, h.Size, h.Devmajor, h.Devminor, h.PAXRecords)
+		if _, err := io.Copy(sum, archive); err != nil {
+			return "", err
 		}
 	}
-	return false
 }

@@ -3,32 +3,28 @@ package command
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
-	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"aenv/cmd/aenv/internal/buildcontext"
-	"aenv/cmd/aenv/internal/dockerfile"
+	"aenv/cmd/aenv/internal/ui"
 	"aenv/internal/textfile"
 	"aenv/server/api"
 )
 
-// source is a converted Dockerfile.
-type source struct {
-	dockerfile.Plan
-	name string
-}
+// maxSecret is BuildKit's limit.
+const maxSecret = 500 << 10
 
 func (a *app) buildCommand() *cobra.Command {
 	b := &buildFlags{}
 	buildArgs := pairs{inherit: true}
-	var image string
-	var pull bool
+	file := api.Dockerfile{Secrets: map[string][]byte{}}
 	cmd := a.withNode(&cobra.Command{
 		Use:   "build [DOCKERFILE] [CONTEXT]",
 		Short: "Build a template from a Dockerfile",
@@ -38,85 +34,103 @@ func (a *app) buildCommand() *cobra.Command {
 		Example:           "  aenv build --name app\n  aenv build docker/test.Dockerfile . --name app:test --build-arg VERSION=2 --probe 8080",
 		ValidArgsFunction: inTurn(localFiles, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs)),
 	}, func(ctx context.Context, args []string) error {
-		if b.name == "" {
+		if file.Args = buildArgs.values; b.name == "" {
 			return misusef("the template needs a --name")
 		}
-		s, err := a.convert(ctx, args, buildArgs.values)
+		files, err := readDockerfile(&file, args)
 		if err != nil {
 			return err
 		}
-		recipe := api.Recipe{FromImage: cmp.Or(image, s.From), StartCmd: s.StartCmd}
-		if b.start(s.StartCmd) != "" {
-			recipe.ReadyCmd = s.ReadyCmd
-		}
-		if image == "" && !pull && !b.replaces(s.From) {
-			if has, err := a.api.HasTemplate(ctx, s.From); err != nil {
-				return err
-			} else if has {
-				recipe.FromImage, recipe.FromTemplate = "", s.From
-				say("%s:%d: %s is a template of the node; --pull takes the image of that name instead", s.name, s.FromLine, s.From)
-			}
-		}
-		for _, note := range s.Notes {
-			say("%s", note)
-		}
-		return a.submit(ctx, b, recipe, s)
+		return a.submit(ctx, b, api.Recipe{FromDockerfile: &file}, files)
 	})
 	b.addTo(cmd, "(required)")
-	cmd.Flags().Var(&buildArgs, "build-arg", "the value of an ARG, where a bare KEY passes on your variable; may be repeated")
-	cmd.Flags().StringVar(&image, "image", "", "build on this `image`, whatever FROM says")
-	cmd.Flags().BoolVar(&pull, "pull", false, "take FROM for an image, even if a template has that name")
+	f := cmd.Flags()
+	f.Var(&buildArgs, "build-arg", "the value of an ARG, where a bare KEY passes on your variable; may be repeated")
+	f.StringVar(&file.Target, "target", "", "build this `stage`, and not the last")
+	f.Func("secret", "give RUN --mount=type=secret `id=ID[,src=FILE or env=VARIABLE]`; may be repeated", func(text string) error { return addSecret(file.Secrets, text) })
+	f.StringVar(&file.Image, "image", "", "build on this `image`, whatever the first FROM says")
+	f.BoolVar(&file.Pull, "pull", false, "take FROM for an image, even if a template has that name")
+	f.StringVar(&file.LoginHost, "registry-host", "", "the `registry` that --registry-user is for, if the images are in several")
 	return cmd
 }
 
-// replaces reports whether the build would take a name's place. Building on
-// such a name would pile each build on the last.
-func (b *buildFlags) replaces(reference string) bool {
-	name, tag, _ := strings.Cut(reference, ":")
-	own := b.request()
-	return name == own.Name && slices.Contains(own.Tags, cmp.Or(tag, api.DefaultTag))
-}
-
-func (a *app) convert(ctx context.Context, args []string, buildArgs map[string]string) (s *source, err error) {
-	s = &source{name: append(args, ".")[0]}
-	if info, err := os.Stat(s.name); err == nil && info.IsDir() {
-		s.name = filepath.Join(s.name, "Dockerfile")
+// readDockerfile fills in the file's name and text, and returns its context.
+func readDockerfile(file *api.Dockerfile, args []string) (_ *buildcontext.Context, err error) {
+	file.Name = append(args, ".")[0]
+	if info, err := os.Stat(file.Name); err == nil && info.IsDir() {
+		file.Name = filepath.Join(file.Name, "Dockerfile")
 	}
-	dir := filepath.Dir(s.name)
+	dir := filepath.Dir(file.Name)
 	if len(args) > 1 {
 		dir = args[1]
 	}
-	var text string
-	if s.name == stdio {
-		s.name = "stdin"
-		text, err = textfile.Decode(os.Stdin)
+	if file.Name == stdio {
+		file.Name = "stdin"
+		file.Text, err = textfile.Decode(os.Stdin)
 	} else {
-		text, err = textfile.Read(s.name)
+		file.Text, err = textfile.Read(file.Name)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("the Dockerfile: %w", err)
 	}
-	o := dockerfile.Options{Name: s.name, Args: buildArgs, Arch: "amd64"}
-	if o.Context, err = buildcontext.Open(dir, s.name); err != nil {
-		return nil, err
-	}
-	// A service that only speaks E2B's API has no such route.
-	if nodes, err := a.api.Nodes(ctx); err == nil && len(nodes) > 0 {
-		o.Arch = dockerfile.GoArch(cmp.Or(nodes[0].MachineInfo.CPUArchitecture, o.Arch))
-	}
-	s.Plan, err = dockerfile.Convert(text, o)
-	return s, err
+	return buildcontext.Open(dir, file.Name)
 }
 
-// place names the line that a part of the build came from, if any.
-func (s *source) place(step string) string {
-	switch n, _ := strconv.Atoi(step); {
-	case s == nil:
-		return ""
-	case step == api.PhaseBase:
-		return fmt.Sprintf("%s:%d", s.name, s.FromLine)
-	case n >= 1 && n <= len(s.Steps):
-		return fmt.Sprintf("%s:%d", s.name, s.Steps[n-1].Line)
+// addSecret reads a --secret as Docker does: a lone ID is a variable if that is set, and otherwise a file.
+func addSecret(secrets map[string][]byte, text string) (err error) {
+	fields := map[string]string{}
+	for field := range strings.SplitSeq(text, ",") {
+		key, value, _ := strings.Cut(field, "=")
+		if key = strings.Replace(strings.ToLower(key), "source", "src", 1); !strings.Contains(" id src env type ", " "+key+" ") {
+			return fmt.Errorf("%q is none of id=, src=, env= and type=", key)
+		}
+		fields[key] = value
 	}
-	return ""
+	id, source := fields["id"], cmp.Or(fields["env"], fields["src"], fields["id"])
+	value, isSet := os.LookupEnv(source)
+	switch fromVariable := fields["env"] != "" || fields["type"] == "env"; {
+	case id == "":
+		return errors.New("it needs id=ID")
+	case fromVariable && !isSet:
+		return fmt.Errorf("%s is not set here", source)
+	case fromVariable || isSet && fields["src"] == "" && fields["type"] == "":
+		secrets[id] = []byte(value)
+	default:
+		secrets[id], err = os.ReadFile(source)
+	}
+	if len(secrets[id]) > maxSecret {
+		return fmt.Errorf("a secret has at most %d KiB", maxSecret>>10)
+	}
+	return err
+}
+
+// sendContext uploads what the build needs and the node lacks, and notes the hashes in the recipe.
+func (a *app) sendContext(ctx context.Context, build api.CreatedBuild, recipe api.Recipe, files *buildcontext.Context) error {
+	paths, err := ui.While("Reading the Dockerfile", func() ([]string, error) { return a.api.ContextPaths(ctx, build.TemplateID, build.BuildID, recipe) })
+	if err != nil {
+		return err
+	}
+	recipe.FromDockerfile.Context = map[string]string{}
+	for _, path := range paths {
+		if recipe.FromDockerfile.Context[path], err = a.sendPart(ctx, build.TemplateID, files, path); err != nil {
+			_ = a.api.StartBuild(context.WithoutCancel(ctx), build.TemplateID, build.BuildID, recipe) // it fails at once, and does not stay waiting
+			return fmt.Errorf("%s of the context: %w", path, err)
+		}
+	}
+	return nil
+}
+
+func (a *app) sendPart(ctx context.Context, template string, files *buildcontext.Context, path string) (hash string, _ error) {
+	part, err := ui.While("Reading the context", func() (buildcontext.Part, error) { return files.Pack(ctx, path) })
+	if err != nil {
+		return "", err
+	}
+	defer part.Close()
+	upload, err := a.api.FindUpload(ctx, template, part.Hash)
+	if err != nil || upload.Present {
+		return part.Hash, err
+	}
+	progress := ui.Start("Uploading", part.Size)
+	defer progress.Finish()
+	return part.Hash, a.api.Upload(ctx, upload, io.TeeReader(part.Reader(), progress), part.Size)
 }

@@ -3,6 +3,7 @@ package command
 import (
 	"fmt"
 	"net"
+	"os"
 	"os/exec"
 	"runtime"
 	"testing"
@@ -43,11 +44,20 @@ func TestNamesOfImages(t *testing.T) {
 	}
 }
 
-func TestABuildIsNotItsOwnBase(t *testing.T) {
-	require.True(t, (&buildFlags{name: "python"}).replaces("python"))
-	require.True(t, (&buildFlags{name: "python:a", tags: []string{"b"}}).replaces("python:b"))
-	require.False(t, (&buildFlags{name: "python:a"}).replaces("python"))
-	require.False(t, (&buildFlags{name: "app"}).replaces("python"))
+func TestSecretFlags(t *testing.T) {
+	file := t.TempDir() + "/file"
+	require.NoError(t, os.WriteFile(file, []byte("from a file"), 0o600))
+	t.Setenv("TOKEN", "from a variable")
+	for flag, want := range map[string]string{
+		"id=TOKEN": "from a variable", "id=TOKEN,src=" + file: "from a file", "type=env,id=TOKEN,source=TOKEN": "from a variable", "id=TOKEN,env=TOKEN": "from a variable",
+	} {
+		secrets := map[string][]byte{}
+		require.NoError(t, addSecret(secrets, flag))
+		require.Equal(t, want, string(secrets["TOKEN"]), flag)
+	}
+	for flag, cause := range map[string]string{"src=x": "needs id", "id=x,env=UNSET": "UNSET is not set", "id=x,src=/none": "no such file", "id=x,mode=1": "none of"} {
+		require.ErrorContains(t, addSecret(map[string][]byte{}, flag), cause)
+	}
 }
 
 func TestPrefixes(t *testing.T) {

@@ -21,7 +21,7 @@ type startFlags struct {
 	disk                mebibytes
 	drives              []api.Drive
 	env, metadata       pairs
-	onTimeout           string
+	onTimeout, init     string
 	autoResume          bool
 	idle                seconds
 	noInternet, private bool
@@ -54,8 +54,10 @@ func (a *app) startCommand() *cobra.Command {
 	f.VarP(&s.metadata, "metadata", "m", "a label to find it by; may be repeated")
 	s.addTo(cmd)
 	f.BoolVar(&s.cold, "cold", false, "boot from an image, named in the template's place")
-	f.Var(&s.disk, "disk", "with --cold, the disk's size, in MiB or such as 20G")
-	f.Func("drive", "with --cold, mount `image=IMAGE[,mount=DIR][,rw][,size=SIZE][,subpath=DIR][,id=NAME]`; may be repeated", s.addDrive)
+	f.Var(&s.disk, "disk", "the disk's size, in MiB or such as 20G")
+	f.Func("drive", "mount `image=IMAGE[,mount=DIR][,rw][,size=SIZE][,subpath=DIR][,id=NAME]`; may be repeated", s.addDrive)
+	f.StringVar(&s.init, "init", "", "run the image's entrypoint, or its systemd")
+	completeFlag(cmd, "init", choices(api.InitEntrypoint, api.InitSystemd))
 	f.BoolVar(&s.noInternet, "no-internet", false, "allow no outbound traffic but to --allow-out")
 	f.StringSliceVar(&s.egress.AllowOut, "allow-out", nil, "addresses, CIDRs and domains that it may reach")
 	f.StringSliceVar(&s.egress.DenyOut, "deny-out", nil, "addresses and CIDRs that it may not reach")
@@ -71,17 +73,13 @@ func (a *app) runStart(ctx context.Context, s *startFlags, args []string) error 
 	switch {
 	case s.cold && len(args) == 0:
 		return misusef("--cold needs an image")
-	case !s.cold && (s.disk != 0 || s.drives != nil):
-		return misusef("--disk and --drive need --cold")
 	case s.onTimeout != "" && s.onTimeout != "pause" && s.onTimeout != "kill":
 		return misusef("--on-timeout must be pause or kill, not %q", s.onTimeout)
 	}
 	from, request := append(args, "base")[0], s.request()
 	sandbox, err := ui.While("Starting "+from, func() (api.Sandbox, error) {
 		if s.cold {
-			return a.api.CreateCold(ctx, api.NewColdSandbox{
-				NewSandbox: request, Image: from, DiskSizeMB: given(s.disk), AttachedDrives: s.drives, Internet: request.AllowInternetAccess,
-			})
+			return a.api.CreateCold(ctx, api.NewColdSandbox{NewSandbox: request, Image: from, Internet: request.AllowInternetAccess})
 		}
 		request.TemplateID = from
 		return a.api.Create(ctx, request)
@@ -102,6 +100,7 @@ func (s *startFlags) request() api.NewSandbox {
 	r := api.NewSandbox{
 		Timeout: given(s.shell.timeout), Metadata: s.metadata.values, EnvVars: s.env.values,
 		CPUCount: given(s.cpus), MemoryMB: given(s.memory), AllowInternetAccess: falseIf(s.noInternet), Secure: new(true), IdlePause: given(s.idle),
+		DiskSizeMB: given(s.disk), AttachedDrives: s.drives, Init: s.init,
 	}
 	if s.onTimeout != "" || s.autoResume {
 		r.AutoPause = new(s.onTimeout != "kill")

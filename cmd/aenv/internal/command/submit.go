@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,7 +13,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"aenv/cmd/aenv/internal/buildcontext"
-	"aenv/cmd/aenv/internal/dockerfile"
 	"aenv/cmd/aenv/internal/ui"
 	"aenv/server/api"
 )
@@ -22,11 +20,12 @@ import (
 // buildFlags are those that pull and build share.
 type buildFlags struct {
 	size
-	name, registryUser string
-	tags               []string
-	startCmd, readyCmd *string // nil leaves it to the Dockerfile
-	noCache, detach    bool
-	timeout            seconds
+	name, registryUser, init string
+	room                     mebibytes
+	tags                     []string
+	startCmd, readyCmd       *string // nil leaves it to the Dockerfile
+	noCache, detach          bool
+	timeout                  seconds
 }
 
 func (b *buildFlags) addTo(cmd *cobra.Command, aboutName string) {
@@ -50,6 +49,9 @@ func (b *buildFlags) addTo(cmd *cobra.Command, aboutName string) {
 		b.readyCmd = new(listens(port))
 		return nil
 	})
+	f.StringVar(&b.init, "init", "", "have the image's entrypoint or its systemd running in each sandbox")
+	completeFlag(cmd, "init", choices(api.InitEntrypoint, api.InitSystemd))
+	f.Var(&b.room, "free-disk", "make the disk larger, so that this much is free, in MiB or such as 20G")
 	f.StringVar(&b.registryUser, "registry-user", "", "log in to the image's registry as this `user`; the password is asked for, or read from stdin")
 	f.BoolVar(&b.noCache, "no-cache", false, "run every step anew")
 	f.BoolVarP(&b.detach, "detach", "d", false, "return once the build has begun")
@@ -64,8 +66,6 @@ func listens(port uint64) string {
 		`while read -r n at peer state rest; do case $at/$state in *:%04X/0A) exit 0;; esac; done <$f; done; echo nothing listens on port %[1]d; exit 1`, port)
 }
 
-func (b *buildFlags) start(otherwise string) string { return *cmp.Or(b.startCmd, &otherwise) }
-
 func (b *buildFlags) request() api.NewBuild {
 	name, tag, _ := strings.Cut(b.name, ":")
 	tags := []string{cmp.Or(tag, api.DefaultTag)}
@@ -74,63 +74,36 @@ func (b *buildFlags) request() api.NewBuild {
 			tags = append(tags, tag)
 		}
 	}
-	return api.NewBuild{Name: name, Tags: tags, CPUCount: given(b.cpus), MemoryMB: given(b.memory)}
+	return api.NewBuild{Name: name, Tags: tags, CPUCount: given(b.cpus), MemoryMB: given(b.memory), MinFreeDiskMB: given(b.room)}
 }
 
-// submit carries out a build. Its steps come from s, which may be nil.
-func (a *app) submit(ctx context.Context, b *buildFlags, recipe api.Recipe, s *source) (err error) {
-	recipe.Dockerfile, recipe.Force = true, b.noCache
-	recipe.StartCmd, recipe.ReadyCmd = b.start(recipe.StartCmd), *cmp.Or(b.readyCmd, &recipe.ReadyCmd)
+// submit carries out a build. files is the context of its Dockerfile, if it has one.
+func (a *app) submit(ctx context.Context, b *buildFlags, recipe api.Recipe, files *buildcontext.Context) (err error) {
+	recipe.Dockerfile, recipe.Force, recipe.Init = true, b.noCache, b.init
+	recipe.StartCmd, recipe.ReadyCmd = *cmp.Or(b.startCmd, new("")), *cmp.Or(b.readyCmd, new(""))
+	if b.startCmd != nil && *b.startCmd == "" {
+		recipe.Init = cmp.Or(b.init, api.InitNone)
+	}
 	if b.registryUser != "" {
 		recipe.Registry = &api.RegistryLogin{Type: "registry", Username: b.registryUser}
 		if recipe.Registry.Password, err = secret(ctx, "registry password"); err != nil {
 			return err
 		}
 	}
-	var steps []dockerfile.Step
-	if s != nil {
-		steps = s.Steps
-	}
-	// All files are read first, so that an unreadable one leaves no build waiting.
-	sums := make([]buildcontext.Sum, len(steps))
-	for i, step := range steps {
-		if step.Files != nil {
-			if sums[i], err = ui.While("Reading the context", step.Files.Sum); err != nil {
-				return fmt.Errorf("%s:%d: %w", s.name, step.Line, err)
-			}
-		}
-		step.FilesHash = sums[i].Hash
-		recipe.Steps = append(recipe.Steps, step.Step)
-	}
 	build, err := a.api.CreateBuild(ctx, b.request())
+	if err == nil && files != nil {
+		err = a.sendContext(ctx, build, recipe, files)
+	}
+	if err == nil {
+		err = a.api.StartBuild(ctx, build.TemplateID, build.BuildID, recipe)
+	}
 	if err != nil {
-		return err
-	}
-	for i, step := range steps {
-		if step.Files != nil {
-			if err := a.sendFiles(ctx, build.TemplateID, step.Files, sums[i]); err != nil {
-				return fmt.Errorf("%s:%d: %w", s.name, step.Line, err)
-			}
-		}
-	}
-	if err := a.api.StartBuild(ctx, build.TemplateID, build.BuildID, recipe); err != nil {
 		return err
 	}
 	if b.detach {
 		return a.print(outcome{reference(build), fmt.Sprintf("Building %s; 'aenv template watch %s' follows it", reference(build), build.TemplateID), build})
 	}
-	return a.watch(ctx, build, b.timeout, s)
-}
-
-func (a *app) sendFiles(ctx context.Context, template string, files *buildcontext.Files, sum buildcontext.Sum) error {
-	upload, err := a.api.FindUpload(ctx, template, sum.Hash)
-	if err != nil || upload.Present {
-		return err
-	}
-	progress := ui.Start("Uploading", sum.Size)
-	defer progress.Finish()
-	return piped(func(w io.Writer) error { return files.Pack(w, sum) },
-		func(r io.Reader) error { return a.api.Upload(ctx, upload, io.TeeReader(r, progress), sum.Size) })
+	return a.watch(ctx, build, b.timeout)
 }
 
 // reference is what starts a sandbox from a build.
@@ -141,8 +114,8 @@ func reference(b api.CreatedBuild) string {
 	return b.TemplateID + ":" + b.Tags[0]
 }
 
-// watch shows a build's log on stderr until it ends. s may be nil.
-func (a *app) watch(ctx context.Context, build api.CreatedBuild, timeout seconds, s *source) error {
+// watch shows a build's log on stderr until it ends.
+func (a *app) watch(ctx context.Context, build api.CreatedBuild, timeout seconds) error {
 	if timeout != 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, timeout.duration())
@@ -158,9 +131,6 @@ func (a *app) watch(ctx context.Context, build api.CreatedBuild, timeout seconds
 		}
 	})
 	progress.Finish()
-	if failed, ok := errors.AsType[*api.BuildFailure](err); ok && s.place(failed.Step) != "" {
-		return fmt.Errorf("%s: %w", s.place(failed.Step), err)
-	}
 	if err != nil && ctx.Err() != nil {
 		say("The build goes on; 'aenv template watch %s' follows it.", build.TemplateID)
 		return fmt.Errorf("the build did not end within %s", ui.Span(timeout.duration()))

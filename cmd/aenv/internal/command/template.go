@@ -57,7 +57,7 @@ func (a *app) templateWatchCommand() *cobra.Command {
 		prefix := append(args, "")[1]
 		for _, b := range builds {
 			if strings.HasPrefix(b.BuildID, prefix) {
-				return a.watch(ctx, api.CreatedBuild{TemplateID: name, BuildID: b.BuildID, Tags: b.Tags}, timeout, nil)
+				return a.watch(ctx, api.CreatedBuild{TemplateID: name, BuildID: b.BuildID, Tags: b.Tags}, timeout)
 			}
 		}
 		return fmt.Errorf("%s has no such build; 'aenv template ls %s' lists them", name, name)

@@ -55,6 +55,7 @@ const (
 	tagRanges  = 10 // (offset(8) length(8))*, of the last tagFile if there is one
 	tagFile    = 11 // repeated
 	tagBudget  = 12 // 8 bytes
+	tagGrow    = 13 // empty
 )
 
 const (
@@ -81,6 +82,7 @@ type Request struct {
 	User    string
 	WorkDir string
 	Drives  []Drive
+	Grow    bool
 
 	Port   uint16  // OpDial
 	Disk   int     // OpFreeSpace
@@ -126,6 +128,9 @@ func WriteRequest(w io.Writer, req *Request) error {
 				head[1] = 1
 			}
 			field(tagDrive, string(head)+d.Path+"\x00"+d.SubPath)
+		}
+		if req.Grow {
+			field(tagGrow, "")
 		}
 	}
 	if req.Op == OpDial {
@@ -196,6 +201,8 @@ func (req *Request) set(tag byte, value []byte) {
 			path, subPath, _ := strings.Cut(string(value[2:]), "\x00")
 			req.Drives = append(req.Drives, Drive{int(value[0]), path, subPath, value[1] != 0})
 		}
+	case tagGrow:
+		req.Grow = true
 	case tagPort:
 		if len(value) == 2 {
 			req.Port = binary.BigEndian.Uint16(value)

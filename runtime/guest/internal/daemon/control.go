@@ -101,7 +101,7 @@ func (d *Daemon) init(conn net.Conn, req *control.Request) error {
 	if err := d.config.Machine.Renew(req.Time, [control.EntropySize]byte(req.Entropy)); err != nil {
 		return err
 	}
-	if err := d.config.Machine.Mount(req.Drives); err != nil {
+	if err := d.config.Machine.Mount(req.Drives, req.Grow); err != nil {
 		return err
 	}
 	next := &run{token: req.Token, defaults: caller.Defaults{Etc: d.config.Etc, Tools: d.config.Tools, Env: req.Env, User: req.User, WorkDir: req.WorkDir}}
@@ -110,6 +110,8 @@ func (d *Daemon) init(conn net.Conn, req *control.Request) error {
 		next.defaults.WorkDir = cmp.Or(req.WorkDir, old.defaults.WorkDir)
 		next.defaults.Env = maps.Clone(old.defaults.Env)
 		maps.Copy(next.defaults.Env, req.Env)
+	} else if d.config.Ready != nil {
+		d.config.Ready()
 	}
 	d.run.Store(next)
 	d.conns.resetBefore(nil)

@@ -33,7 +33,7 @@ const (
 type Machine interface {
 	Renew(now time.Time, entropy [control.EntropySize]byte) error
 	Sync() error
-	Mount([]control.Drive) error
+	Mount(drives []control.Drive, grow bool) error
 	Metrics() (control.Metrics, error)
 	Idle() error
 	Victims() []int
@@ -50,6 +50,8 @@ type Config struct {
 	Tools   string        // a directory for the end of every PATH, if any
 	Groups  string        // a directory for the cgroups of commands, if any
 	Stall   time.Duration // how long a command waits for a client that takes no output; 0 means 30 s
+	// Ready, if set, is called once the first Init has taken effect.
+	Ready func()
 }
 
 // Daemon is the server. It reaps every child of the calling program.
@@ -86,9 +88,9 @@ func New(config Config) *Daemon {
 	return d
 }
 
-// Serve serves until a listener is closed, and then closes both and their
-// connections. It sets no timeouts: streams last as long as their commands.
-func (d *Daemon) Serve(api, control net.Listener) error {
+// Serve serves until a listener is closed, and then closes all and their connections. The further
+// ones serve as api does. It sets no timeouts: streams last as long as their commands.
+func (d *Daemon) Serve(api, control net.Listener, further ...net.Listener) error {
 	d.ports = []int{api.Addr().(*net.TCPAddr).Port, control.Addr().(*net.TCPAddr).Port}
 	server := &http.Server{Handler: d, ConnState: func(conn net.Conn, state http.ConnState) {
 		switch state {
@@ -98,6 +100,9 @@ func (d *Daemon) Serve(api, control net.Listener) error {
 			d.conns.remove(conn)
 		}
 	}}
+	for _, l := range further {
+		go func() { _ = server.Serve(patient{l}) }() // it ends with the server
+	}
 	failed := make(chan error, 2)
 	go func() { failed <- server.Serve(patient{api}) }()
 	go func() { failed <- d.serveControl(patient{control}) }()

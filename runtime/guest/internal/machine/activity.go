@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"aenv/runtime/network/addr"
@@ -18,18 +20,33 @@ import (
 // CommandGroups is where each command gets a cgroup.
 const CommandGroups = "/sys/fs/cgroup/aenv"
 
-// Idle names a TCP connection to the outside, if there is one. The host knows of its own.
+// Idle names a TCP connection to the outside, if there is one, also in a container. The host knows of its own.
 func (*Machine) Idle() error {
-	for _, file := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
-		table, _ := os.ReadFile(file) // a kernel may lack IPv6
-		if peer := outsidePeer(string(table)); peer.IsValid() {
-			return fmt.Errorf("a connection to %s is open", peer)
+	seen := map[string]bool{}
+	processes, _ := filepath.Glob("/proc/[0-9]*") // the pattern is valid
+	for _, process := range processes {
+		namespace, err := os.Readlink(process + "/ns/net")
+		if err != nil || seen[namespace] {
+			continue
+		}
+		seen[namespace] = true
+		for _, file := range []string{"/net/tcp", "/net/tcp6"} {
+			table, _ := os.ReadFile(process + file) // a kernel may lack IPv6
+			if peer := outsidePeer(string(table), onOwnNetwork); peer.IsValid() {
+				return fmt.Errorf("a connection to %s is open", peer)
+			}
 		}
 	}
 	return nil
 }
 
-func outsidePeer(table string) netip.Addr {
+// onOwnNetwork reports whether an address is reached without a gateway, as a container's is.
+func onOwnNetwork(peer netip.Addr) bool {
+	routes, err := netlink.RouteGet(peer.AsSlice())
+	return err == nil && len(routes) > 0 && routes[0].Gw == nil
+}
+
+func outsidePeer(table string, inside func(netip.Addr) bool) netip.Addr {
 	const established, connecting = "01", "02"
 	for line := range strings.Lines(table) {
 		fields := strings.Fields(line)
@@ -42,7 +59,7 @@ func outsidePeer(table string) netip.Addr {
 			binary.NativeEndian.PutUint32(raw[at:], binary.BigEndian.Uint32(raw[at:]))
 		}
 		peer, _ := netip.AddrFromSlice(raw)
-		if peer = peer.Unmap(); !peer.IsLoopback() && peer.String() != addr.GatewayIP && peer.String() != addr.GuestIP {
+		if peer = peer.Unmap(); !peer.IsLoopback() && peer.String() != addr.GatewayIP && peer.String() != addr.GuestIP && !inside(peer) {
 			return peer
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"aenv/runtime/guest/internal/control"
+	"aenv/runtime/guest/internal/process"
 	"aenv/runtime/guest/internal/tools"
 )
 
@@ -27,33 +28,38 @@ type Machine struct {
 
 // Boot mounts the root disk, enters it and brings up the network. Only PID 1
 // of a new guest may call it.
-func Boot() (*Machine, error) {
+func Boot() (*Machine, Ports, error) {
 	standIns, err := openStandIns()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	defer standIns.Close()
-	for _, step := range []func() error{protectSelf, enterRoot, mountSystem, setUpNetwork} {
+	for _, step := range []func() error{protectSelf, enterRoot, mountSystem} {
 		if err := step(); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
+	}
+	ports, err := setUpNetwork()
+	if err != nil {
+		return nil, nil, err
 	}
 	// A guest with a full disk or an odd /etc must still come up.
 	inPath, err := offerStandIns(standIns)
-	for _, err := range []error{err, unix.Sethostname([]byte(hostname)), writeEtc("/etc"), tuneKernel()} {
+	for _, err := range []error{err, unix.Sethostname([]byte(process.Hostname)), writeEtc("/etc"), tuneKernel(), offerModules(), setUpDevices()} {
 		if err != nil {
 			log.Print(err)
 		}
 	}
+	m, err := open(map[bool]string{true: tools.Dir}[inPath])
+	return m, ports, err
+}
+
+func open(standIns string) (*Machine, error) {
 	random, err := unix.Open("/dev/urandom", unix.O_WRONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, fmt.Errorf("open /dev/urandom: %w", err)
 	}
-	m := &Machine{random: random}
-	if inPath {
-		m.Tools = tools.Dir
-	}
-	return m, nil
+	return &Machine{random: random, Tools: standIns}, nil
 }
 
 // Renew sets the wall clock, and makes all further kernel randomness depend on

@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -9,6 +10,7 @@ import (
 	"path/filepath"
 	"time"
 
+	fscopy "github.com/tonistiigi/fsutil/copy"
 	"golang.org/x/sys/unix"
 )
 
@@ -34,8 +36,8 @@ var (
 		{"sysfs", "/sys", "sysfs", inert, ""},
 		{"devpts", "/dev/pts", "devpts", unix.MS_NOSUID | unix.MS_NOEXEC, "gid=5,mode=0620,ptmxmode=0666"},
 		{"tmpfs", "/dev/shm", "tmpfs", unix.MS_NOSUID | unix.MS_NODEV, "mode=1777"},
-		{"tmpfs", "/run", "tmpfs", unix.MS_NOSUID | unix.MS_NODEV, "mode=0755"},
 	}
+	runMount = mount{"tmpfs", "/run", "tmpfs", unix.MS_NOSUID | unix.MS_NODEV, "mode=0755"}
 	// optionalMounts are of file systems that a kernel may lack.
 	optionalMounts = []mount{
 		{"mqueue", "/dev/mqueue", "mqueue", inert, ""},
@@ -68,7 +70,7 @@ func enterRoot() error {
 	if err := loadModules(); err != nil {
 		return err
 	}
-	root := mount{rootDevice, newRoot, "ext4", unix.MS_NOATIME, ""}
+	root := mount{rootDevice, newRoot, "ext4", unix.MS_NOATIME, lazyTables}
 	if err := await(rootDevice, root.apply); err != nil {
 		return err
 	}
@@ -122,11 +124,30 @@ func await(device string, use func() error) error {
 	}
 }
 
+// mountRun gives /run a memory of its own, which begins as a copy of the image's.
+func mountRun() error {
+	image, absent := os.Open(runMount.target)
+	if absent != nil {
+		return runMount.apply()
+	}
+	defer image.Close()
+	if err := runMount.apply(); err != nil {
+		return err
+	}
+	if err := fscopy.Copy(context.Background(), fdPath(image)+"/.", "/", runMount.target, "/", fscopy.AllowXAttrErrors); err != nil {
+		log.Print("copy the image's /run: ", err)
+	}
+	return nil
+}
+
 func mountSystem() error {
 	for _, m := range systemMounts {
 		if err := m.apply(); err != nil {
 			return err
 		}
+	}
+	if err := mountRun(); err != nil {
+		return err
 	}
 	for _, m := range optionalMounts {
 		if err := m.apply(); err != nil {

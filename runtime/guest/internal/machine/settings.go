@@ -16,8 +16,6 @@ import (
 	"aenv/runtime/network/addr"
 )
 
-const hostname = "sandbox"
-
 // tuneKernel lifts two defaults that container images do not expect, and some that cost the host.
 func tuneKernel() error {
 	return errors.Join(
@@ -31,6 +29,15 @@ func tuneKernel() error {
 		// The host finds free pages by what this very kernel says of itself.
 		sysctl("kernel/kexec_load_disabled", "1"),
 	)
+}
+
+// sysctl changes a kernel setting, if this kernel has it.
+func sysctl(name, value string) error {
+	err := os.WriteFile("/proc/sys/"+name, []byte(value), 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
 }
 
 // reportSmallRuns has the balloon give back free runs from 64 KiB, not only from 2 MiB.
@@ -53,10 +60,18 @@ func writeEtc(etc string) error {
 	}
 	return errors.Join(
 		err,
-		install(filepath.Join(etc, "hostname"), hostname+"\n"),
+		install(filepath.Join(etc, "hostname"), process.Hostname+"\n"),
 		install(filepath.Join(etc, "resolv.conf"), "nameserver "+addr.GatewayIP+"\n"),
 		install(filepath.Join(etc, "profile.d", "00-aenv-path.sh"), process.ProfileScript),
+		linkIfMissing("/proc/self/mounts", filepath.Join(etc, "mtab")),
 	)
+}
+
+func linkIfMissing(target, link string) error {
+	if err := os.Symlink(target, link); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
 }
 
 // completeHosts keeps an image's entries and adds the missing local names.
@@ -72,8 +87,8 @@ func completeHosts(hosts string) string {
 	if !slices.Contains(known, "localhost") {
 		hosts += "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
 	}
-	if !slices.Contains(known, hostname) {
-		hosts += "127.0.1.1\t" + hostname + "\n"
+	if !slices.Contains(known, process.Hostname) {
+		hosts += "127.0.1.1\t" + process.Hostname + "\n"
 	}
 	return hosts
 }

@@ -3,7 +3,6 @@ package machine
 import (
 	"os"
 	"testing"
-	"unsafe"
 
 	"github.com/stretchr/testify/require"
 )
@@ -34,9 +33,4 @@ func TestWriteEtcWithoutEtc(t *testing.T) {
 	require.NoError(t, err)
 	require.Contains(t, string(hosts), "127.0.0.1\tlocalhost\n")
 	require.FileExists(t, etc+"/profile.d/00-aenv-path.sh")
-}
-
-func TestKernelStructSizes(t *testing.T) {
-	require.EqualValues(t, 68, unsafe.Sizeof(arpRequest{}))
-	require.EqualValues(t, 120, unsafe.Sizeof(routeRequest{}))
 }

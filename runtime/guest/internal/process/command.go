@@ -13,6 +13,9 @@ import (
 	"aenv/runtime/guest/internal/tools"
 )
 
+// Hostname is every guest's.
+const Hostname = "sandbox"
+
 // savedPath carries a chosen PATH past /etc/profile, which resets it.
 const savedPath = "AENV_PATH"
 
@@ -94,7 +97,7 @@ func directory(c *caller.Caller, cwd string) (string, error) {
 }
 
 func variables(c *caller.Caller, own map[string]string) map[string]string {
-	vars := map[string]string{"HOME": c.Home, "USER": c.Name, "LOGNAME": c.Name}
+	vars := map[string]string{"HOME": c.Home, "USER": c.Name, "LOGNAME": c.Name, "HOSTNAME": Hostname}
 	maps.Copy(vars, c.Defaults.Env)
 	maps.Copy(vars, own)
 	path, chosen := vars["PATH"]

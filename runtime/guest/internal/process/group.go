@@ -102,11 +102,29 @@ func (gs *groups) anyLeft() bool {
 	return len(gs.unused) > 0
 }
 
-// cpuTime is what all commands and their descendants have used.
-func (gs *groups) cpuTime() (used time.Duration) {
-	stat, _ := os.ReadFile(filepath.Join(gs.dir, "cpu.stat")) // without it, none is seen
-	_, _ = fmt.Fscanf(strings.NewReader(string(stat)), "usage_usec %d", &used)
-	return used * time.Microsecond
+// foreign lists the groups that containers and services have beside those of commands, if they hold a process.
+func (gs *groups) foreign() (dirs []string) {
+	files, _ := filepath.Glob(filepath.Join(filepath.Dir(gs.dir), "*", "cgroup.events")) // without them, none is seen
+	for _, file := range files {
+		// systemd puts the daemon into init.scope.
+		if dir := filepath.Dir(file); dir != gs.dir && filepath.Base(dir) != "init.scope" {
+			if events, _ := os.ReadFile(file); bytes.Contains(events, []byte("populated 1")) {
+				dirs = append(dirs, dir)
+			}
+		}
+	}
+	return dirs
+}
+
+// cpuTime is what the processes of some groups have used.
+func cpuTime(dirs []string) (total time.Duration) {
+	for _, dir := range dirs {
+		var used time.Duration
+		stat, _ := os.ReadFile(filepath.Join(dir, "cpu.stat")) // without it, none is seen
+		_, _ = fmt.Fscanf(strings.NewReader(string(stat)), "usage_usec %d", &used)
+		total += used * time.Microsecond
+	}
+	return total
 }
 
 // kill ends every process of the group, where the kernel can.

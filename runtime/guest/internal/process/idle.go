@@ -17,9 +17,9 @@ func (s *Service) Idle(exempt string) error {
 			return errors.New("a command is running")
 		}
 	}
-	if len(running) > 0 || s.groups.anyLeft() {
-		before := s.groups.cpuTime()
-		if time.Sleep(idleSample); s.groups.cpuTime()-before > idleSample/20 {
+	if dirs := append(s.groups.foreign(), s.groups.dir); len(running) > 0 || s.groups.anyLeft() || len(dirs) > 1 {
+		before := cpuTime(dirs)
+		if time.Sleep(idleSample); cpuTime(dirs)-before > idleSample/20 {
 			return errors.New("a background process is using the CPU")
 		}
 	}

@@ -175,12 +175,12 @@ func (s store) Get(ctx context.Context, name string, size template.Size) (t temp
 	return t, err
 }
 
-func (s store) GetOrPull(ctx context.Context, name string, size template.Size) (template.Template, error) {
+func (s store) GetOrPull(ctx context.Context, name string, size template.Size, _ template.Changes) (template.Template, error) {
 	return s.Get(ctx, name, size)
 }
 
-func (s store) Cold(ctx context.Context, spec template.ColdSpec) (template.Template, error) {
-	return s.Get(ctx, spec.Image, spec.Size)
+func (s store) Cold(ctx context.Context, image string, size template.Size, _ template.Changes) (template.Template, error) {
+	return s.Get(ctx, image, size)
 }
 
 func (s store) Publish(ctx context.Context, snapshot template.Snapshot) (repo.Ref, error) {
