@@ -38,7 +38,7 @@ cp -r test/sdk/ts "$scratch/ts"
 cp -r server/internal/page/static "$scratch/ts/page"
 ln -sfT "$NODE_MODULES" "$scratch/ts/node_modules"
 
-mapfile -t scripts < <(grep -rlIE --exclude-dir={.git,bin} '^#!.*\b(ba)?sh$|^# shellcheck shell=' --exclude='*.'{go,md,py,ts} .)
+mapfile -t scripts < <(grep -rlIE --exclude-dir={.git,bin} '^#!.*\b(ba)?sh$|^# shellcheck shell=' --exclude='*.'{go,md,py,ts,txt} .)
 
 check shellcheck shellcheck -x "${scripts[@]}"
 check "ruff check" "$PYTHON" -m ruff check -q --no-cache .
