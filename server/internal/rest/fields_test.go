@@ -107,7 +107,7 @@ func TestRefusals(t *testing.T) {
 		cause      string
 	}{
 		{create, `{"templateID":"a","requireHealthyGuest":true}`, 400, "POST /sandboxes/{id}/pause takes it as requireHealthyGuest"},
-		{create, `{"templateID":"a","attached_drives":[{}]}`, 400, "attached_drives would have no effect"},
+		{create, `{"templateID":"a","max_cpu_count":2}`, 400, "max_cpu_count would have no effect"},
 		{create, `{"templateID":"a","customExtensionParams":{"a":1}}`, 501, "customExtensionParams is not supported"},
 		{create, `{"templateID":"a","network":{"egress_proxy":{"address":"a:1"}}}`, 501, "network.egressProxy"},
 		{create, `{"templateID":"a","denyOut":["0.0.0.0/0"]}`, 400, "takes it as network.denyOut"},
