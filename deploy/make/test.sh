@@ -25,15 +25,14 @@ fi
 
 export AENV_TEST_RUNTIME=$1 AENV_TEST_ASSETS=$ASSETS AENV_TEST_BIN=$ROOT/bin
 export AENV_TEST_PYTHON=$PYTHON AENV_TEST_NODE_MODULES=$NODE_MODULES
-# The slowest start first, beside the rest.
-all="./test/e2e ./test/chaos ./..." format=${FORMAT:-pkgname} flags=(-count=1 -vet=off -timeout=60m -run="${RUN:-}" "${@:2}") runner=()
+all=./... format=${FORMAT:-pkgname} flags=(-count=1 -vet=off -timeout=60m -run="${RUN:-}" "${@:2}") runner=()
 if [[ $1 == firecracker ]]; then
   need_firecracker
   all="./blockdev/blockd ./runtime ./runtime/firecracker ./runtime/detect ./test/e2e" format=testname
 fi
 [[ -z ${SHORT:-} ]] || flags+=(-short)
 if [[ $1 == qemu && -z ${PKG:-}${RUN:-} ]]; then
-  flags=(--and-server "${flags[@]}") all="./test/e2e ./test/chaos $(go list ./... | grep -v ^aenv/server | xargs)"
+  flags=(--all "${flags[@]}") all=
 fi
 read -ra packages <<<"${PKG:-$all}"
 
