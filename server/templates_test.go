@@ -2,12 +2,16 @@ package server
 
 import (
 	"bytes"
+	"crypto/sha256"
+	"fmt"
 	"io"
 	"log"
 	"math/rand/v2"
+	"net/http"
 	"net/http/httptest"
 	"runtime"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/google/go-containerregistry/pkg/name"
@@ -24,14 +28,27 @@ import (
 	"aenv/server/client"
 )
 
-// withImage returns a node, and an image in a registry that it may pull from.
-func withImage(t *testing.T, files map[string]string) (*service, string) {
-	c, server := configFor(t), httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
+// serveImage returns the host of a registry that has one image. Once that is pushed, it answers only what admit lets through.
+func serveImage(t *testing.T, path string, files map[string]string, admit func(http.ResponseWriter, *http.Request) bool) string {
+	var pushed atomic.Bool
+	store := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if admit == nil || !pushed.Load() || admit(w, r) {
+			store.ServeHTTP(w, r)
+		}
+	}))
 	t.Cleanup(server.Close)
 	host := server.Listener.Addr().String()
 	image := must(mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"}}))(t)
 	image = must(mutate.AppendLayers(image, static.NewLayer(tarOf(t, files), types.DockerUncompressedLayer)))(t)
-	require.NoError(t, remote.Write(must(name.ParseReference(host+"/team/app:1"))(t), image))
+	require.NoError(t, remote.Write(must(name.ParseReference(host+path))(t), image))
+	pushed.Store(true)
+	return host
+}
+
+// withImage returns a node, and an image in a registry that it may pull from.
+func withImage(t *testing.T, files map[string]string) (*service, string) {
+	c, host := configFor(t), serveImage(t, "/team/app:1", files, nil)
 	c.Registry.PlainHTTP = []string{host}
 	return newNode(t, c), host + "/team/app:1"
 }
@@ -132,4 +149,56 @@ func TestDockerfileStepsComeFromTheCache(t *testing.T) {
 	_, err = n.ContextPaths(n.ctx, "app", waiting.BuildID, recipe)
 	require.ErrorContains(t, err, "Dockerfile:2: ")
 	require.Equal(t, api.BuildError, must(n.BuildStatus(n.ctx, "app", waiting.BuildID, 0))(t).Status)
+}
+
+func TestWhatADockerfilesNamesStandFor(t *testing.T) {
+	files, lost := map[string]string{"a": "one\n"}, map[string]string{"a": "lost\n"}
+	var leaked atomic.Bool
+	asking := func(login bool) func(http.ResponseWriter, *http.Request) bool {
+		return func(w http.ResponseWriter, r *http.Request) bool {
+			_, password, _ := r.BasicAuth()
+			leaked.CompareAndSwap(false, password != "" && !login)
+			if password == "secret" || !login && r.URL.Path != "/v2/" {
+				return true
+			}
+			w.Header().Set("WWW-Authenticate", "Basic")
+			w.WriteHeader(http.StatusUnauthorized)
+			return false
+		}
+	}
+	c, hub := configFor(t), serveImage(t, "/library/app:one", files, nil)
+	private, public := serveImage(t, "/app", files, asking(true)), serveImage(t, "/app", files, asking(false))
+	broken := serveImage(t, "/app", lost, func(w http.ResponseWriter, r *http.Request) bool {
+		isLayer := strings.HasSuffix(r.URL.Path, fmt.Sprintf("%x", sha256.Sum256(tarOf(t, lost))))
+		if isLayer {
+			http.NotFound(w, r)
+		}
+		return !isLayer
+	})
+	c.Registry.PlainHTTP, c.Registry.Mirrors = []string{"*"}, []string{"docker.io=" + hub}
+	n := newNode(t, c)
+	build := func(name, text string) (string, error) {
+		return n.build(name, api.Recipe{FromDockerfile: &api.Dockerfile{Text: text}})
+	}
+
+	t.Log("a build is not its own base, though another tag may be")
+	must(build("app:one", "FROM base"))(t)
+	require.Contains(t, must(build("app:two", "FROM app:one"))(t), "[base] FROM TEMPLATE app:one")
+	require.Contains(t, must(build("app:one", "FROM app:one"))(t), "[base] FROM app:one")
+
+	t.Log("a login goes to one registry")
+	file := &api.Dockerfile{Text: "FROM " + private + "/app\nCOPY --from=" + public + "/app /a /b", LoginHost: private}
+	recipe := api.Recipe{FromDockerfile: file, Registry: &api.RegistryLogin{Type: "registry", Username: "me", Password: "secret"}}
+	must(n.build("both", recipe))(t)
+	require.False(t, leaked.Load())
+	file.LoginHost = ""
+	_, err := n.build("both", recipe)
+	require.ErrorContains(t, err, "say which of them the login is for")
+	require.False(t, leaked.Load())
+
+	t.Log("an image whose layer is missing is named by its line")
+	for _, use := range []string{"FROM " + broken + "/app", "COPY --from=" + broken + "/app /a /"} {
+		_, err = build("broken", "FROM base\n"+use)
+		require.ErrorContains(t, err, "Dockerfile:2: cannot pull image")
+	}
 }

@@ -1428,6 +1428,8 @@ components:
       properties:
         fromDockerfile: {$ref: "#/components/schemas/Dockerfile"}
         init: {type: string, enum: [entrypoint, systemd, none]}
+        ignoreCmd: {type: boolean, description: "A Dockerfile's ENTRYPOINT and CMD do not become the start command."}
+        ignoreHealthCheck: {type: boolean, description: "No HEALTHCHECK becomes the ready command."}
         fromImage: {type: string}
         fromTemplate: {type: string}
         fromImageRegistry: {$ref: "#/components/schemas/RegistryLogin"}

@@ -70,6 +70,10 @@ type Recipe struct {
 	FromDockerfile *Dockerfile `json:"fromDockerfile,omitempty"`
 	// Init is InitEntrypoint, InitSystemd or InitNone. E2B has no such field.
 	Init string `json:"init,omitempty"`
+	// IgnoreCmd keeps a Dockerfile's ENTRYPOINT and CMD from becoming the start command, and
+	// IgnoreHealthCheck any HEALTHCHECK from becoming the ready command. E2B has no such fields.
+	IgnoreCmd         bool `json:"ignoreCmd,omitempty"`
+	IgnoreHealthCheck bool `json:"ignoreHealthCheck,omitempty"`
 
 	FromImage    string         `json:"fromImage,omitempty"`
 	FromTemplate string         `json:"fromTemplate,omitempty"`

@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"net/http"
+	"os/exec"
+	"path/filepath"
 	"testing"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -9,6 +11,7 @@ import (
 
 	"aenv/blockdev/registry/registrytest"
 	"aenv/server/api"
+	"aenv/server/launch"
 )
 
 // unplug is a script after which nothing reaches the guest, not even its node.
@@ -108,4 +111,21 @@ func TestAnImageRunsAsInAContainer(t *testing.T) {
 	require.NoError(t, n.PauseWith(t.Context(), b.SandboxID, api.Pause{Memory: new(false)}))
 	b.resume()
 	require.Equal(t, "me me", b.run(lines("2")))
+}
+
+func TestAKernelWithoutVethLeavesTheCardInPlace(t *testing.T) {
+	t.Parallel()
+	n, kernel := newNode(t, noPools), filepath.Join(t.TempDir(), "kernel")
+	n.stop(t)
+	out, err := exec.Command("sh", "-ec", `cp -a "$0" "$1"; find "$1" -name 'veth.ko*' -print -delete`, filepath.Join(assets, "kernel")+"/.", kernel).CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	require.NotEmpty(t, out)
+	require.NoError(t, launch.Setup(n.options, kernel, ""))
+	n.start(t)
+	image := registrytest.New(t).Host + "/slim:v1"
+	pushSlimImage(t, image, v1.Config{}, nil)
+	b := n.createWith(t, api.NewSandbox{TemplateID: image, Timeout: anHour, CPUCount: new(int64(1)), MemoryMB: new(int64(256))})
+	b.pause()
+	b.resume()
+	require.Equal(t, "the card", b.run(`[ -e /sys/class/net/eth0/device/driver ] && echo the card`))
 }

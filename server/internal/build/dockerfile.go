@@ -6,17 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strconv"
-	"sync"
-
-	"github.com/google/go-containerregistry/pkg/name"
 
 	"aenv/internal/buildstep"
 	"aenv/repo"
 	"aenv/server/api"
 	"aenv/server/internal/dockerfile"
-	"aenv/server/internal/fault"
 	"aenv/server/internal/template"
 )
 
@@ -46,18 +41,6 @@ func (s *Service) ContextPaths(ctx context.Context, name, id string, recipe api.
 	return nil, invalid("%s", err)
 }
 
-// bases are what the names in a Dockerfile stand for.
-type bases struct {
-	*Service
-	spec   Spec
-	recipe api.Recipe
-
-	mu        sync.Mutex
-	templates map[string]repo.Digest
-	images    map[string]template.Pinned
-	loginHost string
-}
-
 func (s *Service) convert(ctx context.Context, spec Spec, recipe api.Recipe) (*dockerfile.Graph, *bases, error) {
 	file := recipe.FromDockerfile
 	found := &bases{Service: s, spec: spec, recipe: recipe, templates: map[string]repo.Digest{}, images: map[string]template.Pinned{}}
@@ -75,56 +58,6 @@ func failureAt(file string, line int, err error) *api.BuildFailure {
 		return &api.BuildFailure{Message: fmt.Sprintf("%s: %v", file, err)}
 	}
 	return &api.BuildFailure{Step: strconv.Itoa(line), Message: fmt.Sprintf("%s:%d: %v", file, line, err)}
-}
-
-// resolve prefers a template, but for one that the build replaces: each build would pile on the last.
-func (b *bases) resolve(ctx context.Context, reference string) (*repo.Image, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	file := b.recipe.FromDockerfile
-	own, tag := template.Split(reference)
-	if !file.Pull && reference != file.Image && (own != b.spec.Template || !slices.Contains(b.spec.Tags, cmp.Or(tag, api.DefaultTag))) {
-		if ref, err := b.opts.Catalog.Find(ctx, reference); err == nil {
-			b.templates[reference] = ref.Manifest
-			m, err := b.opts.Repo.Manifest(ctx, ref.Manifest)
-			return cmp.Or(m, new(repo.Manifest)).Image, err
-		} else if !errors.Is(err, fault.ErrNotFound) {
-			return nil, err
-		}
-	}
-	recipe := b.recipe
-	if recipe.FromImage = reference; recipe.Registry != nil {
-		parsed, err := name.ParseReference(reference)
-		if err != nil {
-			return nil, err
-		}
-		host := parsed.Context().RegistryStr()
-		if chosen, err := name.NewRegistry(file.LoginHost); file.LoginHost != "" && (err != nil || chosen.RegistryStr() != host) {
-			recipe.Registry = nil
-		} else if b.loginHost = cmp.Or(b.loginHost, host); b.loginHost != host {
-			return nil, fmt.Errorf("the images are in %s and in %s: say which of them the login is for", b.loginHost, host)
-		}
-	}
-	pinned, err := b.pin(ctx, recipe, false)
-	if err != nil {
-		return nil, err
-	}
-	b.images[reference] = pinned
-	return pinned.Describe(ctx)
-}
-
-// fetch returns the disks of a name that has been resolved.
-func (b *bases) fetch(ctx context.Context, w *repo.Writer, reference string, log logger) (_ *repo.Manifest, err error) {
-	manifest, isTemplate := b.templates[reference]
-	if isTemplate {
-		log.info(api.PhaseBase, "[base] FROM TEMPLATE "+reference)
-	} else {
-		log.info(api.PhaseBase, "[base] FROM "+reference)
-		if manifest, err = b.opts.Catalog.Pull(ctx, b.images[reference], 0, log.of(api.PhaseBase)); err != nil {
-			return nil, err
-		}
-	}
-	return disksOf(w, base{manifest: manifest}, b.spec.MinFreeBytes, log)
 }
 
 // fileTask is a build of a Dockerfile.
@@ -153,17 +86,10 @@ func (s *Service) prepareFile(ctx context.Context, w *repo.Writer, b *build, rec
 			return nil, failureAt(file.Name, 0, fmt.Errorf("contextFiles has no hash for %.200q; a base may have changed since the paths were asked for", path))
 		}
 	}
-	empty, err := s.emptyDisk(ctx, 0)
-	if err == nil {
-		t.Bases[""], err = disksOf(w, base{manifest: empty}, b.MinFreeBytes, log)
-	}
 	for _, reference := range names {
-		if err == nil {
-			t.Bases[reference], err = found.fetch(ctx, w, reference, log)
+		if t.Bases[reference], err = found.fetch(ctx, w, reference, log); err != nil {
+			return nil, failureAt(file.Name, graph.Lines[reference], err)
 		}
-	}
-	if err != nil {
-		return nil, failure(stage{Step: api.PhaseBase}, err)
 	}
 	if _, isTemplate := found.templates[graph.Base]; !isTemplate { // last, so that a Dockerfile finds the name and the ID free
 		t.finishWith("Add the account "+defaultUser, buildstep.Step{Sudoer: defaultUser})

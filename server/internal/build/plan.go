@@ -122,13 +122,13 @@ func complete(image *repo.Image, r api.Recipe, spec Spec, setsCommand, setsHealt
 		image.Start, image.Systemd = nil, r.Init == api.InitSystemd
 	}
 	start := repo.Start{Command: r.StartCmd, Ready: r.ReadyCmd, User: image.User, WorkDir: image.WorkDir}
-	if r.Init == api.InitEntrypoint || r.Init == "" && r.StartCmd == "" && setsCommand {
+	if r.Init == api.InitEntrypoint || r.Init == "" && r.StartCmd == "" && setsCommand && !r.IgnoreCmd {
 		// Docker builds an image whose command fails.
 		start.Command, start.Optional, setsHealth = template.Entrypoint(image), r.Init == "" && r.ReadyCmd == "", true
 	}
 	if start.Command == "" && r.Init == api.InitEntrypoint {
 		return template.ErrNoEntrypoint
-	} else if start.Command != "" && setsHealth {
+	} else if start.Command != "" && setsHealth && !r.IgnoreHealthCheck {
 		start.Ready = cmp.Or(start.Ready, template.HealthCheck(image))
 	}
 	// Without either, the base's commands stay, with the user that they had.

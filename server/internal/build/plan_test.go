@@ -133,6 +133,8 @@ func TestWhatATemplateRuns(t *testing.T) {
 		{api.Recipe{StartCmd: "s"}, true, &repo.Start{Command: "s", Ready: health}},
 		{api.Recipe{StartCmd: "s"}, false, &repo.Start{Command: "s"}},
 		{api.Recipe{Init: api.InitEntrypoint}, false, &repo.Start{Command: command, Ready: health}},
+		{api.Recipe{IgnoreCmd: true}, true, &repo.Start{Command: "the base's"}},
+		{api.Recipe{IgnoreHealthCheck: true}, true, &repo.Start{Command: command, Optional: true}},
 		{api.Recipe{Init: api.InitSystemd}, true, nil},
 		{api.Recipe{Init: api.InitNone}, true, nil},
 	} {

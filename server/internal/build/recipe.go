@@ -33,8 +33,8 @@ func checkRecipe(r api.Recipe) error {
 		return invalid("give either fromImage or fromTemplate")
 	case !slices.Contains([]string{"", api.InitEntrypoint, api.InitSystemd, api.InitNone}, r.Init):
 		return invalid("init must be %s, %s or %s, not %.40q", api.InitEntrypoint, api.InitSystemd, api.InitNone, r.Init)
-	case r.Init == api.InitEntrypoint && r.StartCmd != "":
-		return invalid("init is entrypoint, which takes the place of startCmd")
+	case r.Init == api.InitEntrypoint && (r.StartCmd != "" || r.IgnoreCmd):
+		return invalid("init is entrypoint, which takes the place of startCmd and ignoreCmd")
 	case len(r.Steps) > maxSteps:
 		return invalid("there are %d steps, and the limit is %d", len(r.Steps), maxSteps)
 	case login == nil:

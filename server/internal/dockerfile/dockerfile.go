@@ -35,6 +35,8 @@ type Graph struct {
 	Result Tree
 	// Base is the name that the result descends from, if any.
 	Base string
+	// Lines has the line at which each image or template is first named.
+	Lines map[string]int
 	// Image is that of Base with the Dockerfile's changes. The flags say that a CMD or an ENTRYPOINT is among them, and a HEALTHCHECK.
 	Image                   repo.Image
 	SetsCommand, SetsHealth bool
@@ -155,14 +157,14 @@ func unusedArgs(given map[string]string, stages []instructions.Stage, declaratio
 	return notes
 }
 
-// Trees lists the images and templates that the graph reads, and the paths in the context.
+// Trees lists the images and templates that the graph reads, with "" for the empty tree, and the paths in the context.
 func (g *Graph) Trees() (names, paths []string) {
 	all := []Tree{g.Result}
 	for _, step := range g.Steps {
 		all = append(append(all, step.Base), step.Inputs...)
 	}
 	for _, tree := range all {
-		if tree.Name != "" && !slices.Contains(names, tree.Name) {
+		if tree.Step == 0 && tree.Context == "" && !slices.Contains(names, tree.Name) {
 			names = append(names, tree.Name)
 		} else if tree.Context != "" && !slices.Contains(paths, tree.Context) {
 			paths = append(paths, tree.Context)

@@ -48,7 +48,8 @@ FROM absent`})
 	require.Equal(t, []int{2, 5, 7, 8, 9}, lines)
 	require.Equal(t, []Tree{{Step: 2}, {Context: "/dir"}}, g.Steps[4].Inputs)
 	names, paths := g.Trees()
-	require.Equal(t, []any{[]string{"one", "two:v2"}, []string{"/x/y/*.go", "/dir"}, "two:v2", Tree{Step: 5}}, []any{names, paths, g.Base, g.Result})
+	require.Equal(t, []any{[]string{"one", "", "two:v2"}, []string{"/x/y/*.go", "/dir"}, "two:v2", Tree{Step: 5}}, []any{names, paths, g.Base, g.Result})
+	require.Equal(t, map[string]int{"one": 1, "two:v2": 6}, g.Lines)
 }
 
 func TestABasePassesOn(t *testing.T) {

@@ -27,7 +27,7 @@ type walker struct {
 }
 
 func walk(definition *pb.Definition, secrets map[string][]byte) (*Graph, error) {
-	w := &walker{definition: definition, secrets: secrets, ops: map[string]*pb.Op{}, done: map[string]Tree{"": {}}}
+	w := &walker{Graph: Graph{Lines: map[string]int{}}, definition: definition, secrets: secrets, ops: map[string]*pb.Op{}, done: map[string]Tree{"": {}}}
 	var result string
 	for _, data := range definition.Def {
 		op := new(pb.Op)
@@ -96,7 +96,8 @@ func (w *walker) emit(id string) error {
 		if _, done := w.done[id]; done {
 			continue
 		} else if source := w.ops[id].GetSource(); source != nil {
-			w.done[id] = Tree{Name: plainName(strings.TrimPrefix(source.Identifier, "docker-image://"))}
+			name := plainName(strings.TrimPrefix(source.Identifier, "docker-image://"))
+			w.done[id], w.Lines[name] = Tree{Name: name}, w.lineOf(id)
 		} else if err := w.addStep(id); err != nil {
 			return err
 		}
@@ -104,12 +105,16 @@ func (w *walker) emit(id string) error {
 	return nil
 }
 
+func (w *walker) lineOf(id string) int {
+	if places := w.definition.GetSource().GetLocations()[id].GetLocations(); len(places) > 0 && len(places[0].Ranges) > 0 {
+		return int(places[0].Ranges[0].Start.Line)
+	}
+	return 0
+}
+
 func (w *walker) addStep(id string) (err error) {
 	op := w.ops[id]
-	s := &Step{Base: w.done[baseOf(op)], Title: w.definition.Metadata[id].GetDescription()["llb.customname"]}
-	if places := w.definition.GetSource().GetLocations()[id].GetLocations(); len(places) > 0 && len(places[0].Ranges) > 0 {
-		s.Line = int(places[0].Ranges[0].Start.Line)
-	}
+	s := &Step{Base: w.done[baseOf(op)], Title: w.definition.Metadata[id].GetDescription()["llb.customname"], Line: w.lineOf(id)}
 	if exec := op.GetExec(); exec != nil {
 		s.Run, err = w.run(s, op, exec)
 	} else {

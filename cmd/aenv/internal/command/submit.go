@@ -49,8 +49,8 @@ func (b *buildFlags) addTo(cmd *cobra.Command, aboutName string) {
 		b.readyCmd = new(listens(port))
 		return nil
 	})
-	f.StringVar(&b.init, "init", "", "have the image's entrypoint or its systemd running in each sandbox")
-	completeFlag(cmd, "init", choices(api.InitEntrypoint, api.InitSystemd))
+	f.StringVar(&b.init, "init", "", "have the image's entrypoint or its systemd running in each sandbox; none drops what the base runs")
+	completeFlag(cmd, "init", choices(api.InitEntrypoint, api.InitSystemd, api.InitNone))
 	f.Var(&b.room, "free-disk", "make the disk larger, so that this much is free, in MiB or such as 20G")
 	f.StringVar(&b.registryUser, "registry-user", "", "log in to the image's registry as this `user`; the password is asked for, or read from stdin")
 	f.BoolVar(&b.noCache, "no-cache", false, "run every step anew")
@@ -81,9 +81,7 @@ func (b *buildFlags) request() api.NewBuild {
 func (a *app) submit(ctx context.Context, b *buildFlags, recipe api.Recipe, files *buildcontext.Context) (err error) {
 	recipe.Dockerfile, recipe.Force, recipe.Init = true, b.noCache, b.init
 	recipe.StartCmd, recipe.ReadyCmd = *cmp.Or(b.startCmd, new("")), *cmp.Or(b.readyCmd, new(""))
-	if b.startCmd != nil && *b.startCmd == "" {
-		recipe.Init = cmp.Or(b.init, api.InitNone)
-	}
+	recipe.IgnoreCmd, recipe.IgnoreHealthCheck = b.startCmd != nil, b.readyCmd != nil
 	if b.registryUser != "" {
 		recipe.Registry = &api.RegistryLogin{Type: "registry", Username: b.registryUser}
 		if recipe.Registry.Password, err = secret(ctx, "registry password"); err != nil {

@@ -22,10 +22,10 @@ type Totals struct {
 	Skipped []string `json:"skipped,omitempty"` // devices, sockets and pipes
 }
 
-// Header describes a local file under another name, without its owner. It is
+// headerOf describes a local file under another name, without its owner. It is
 // nil for anything but a regular file, a directory or a symbolic link.
-func Header(local, name string, info fs.FileInfo) (h *tar.Header, err error) {
-	h = &tar.Header{Name: name, Mode: Mode(info.Mode()), ModTime: info.ModTime().Truncate(time.Second)}
+func headerOf(local, name string, info fs.FileInfo) (h *tar.Header, err error) {
+	h = &tar.Header{Name: name, Mode: tarMode(info.Mode()), ModTime: info.ModTime().Truncate(time.Second)}
 	switch info.Mode().Type() {
 	case 0:
 		h.Typeflag, h.Size = tar.TypeReg, info.Size()
@@ -40,8 +40,8 @@ func Header(local, name string, info fs.FileInfo) (h *tar.Header, err error) {
 	return h, err
 }
 
-// Mode spells a mode as a tar does.
-func Mode(mode fs.FileMode) int64 {
+// tarMode spells a mode as a tar does.
+func tarMode(mode fs.FileMode) int64 {
 	bits := int64(mode.Perm())
 	for i, flag := range []fs.FileMode{fs.ModeSticky, fs.ModeSetgid, fs.ModeSetuid} {
 		if mode&flag != 0 {
@@ -51,8 +51,8 @@ func Mode(mode fs.FileMode) int64 {
 	return bits
 }
 
-// CopyFile writes the first size bytes of a local file.
-func CopyFile(w io.Writer, local string, size int64) error {
+// copyFile writes the first size bytes of a local file.
+func copyFile(w io.Writer, local string, size int64) error {
 	f, err := os.Open(local)
 	if err != nil {
 		return err
@@ -77,7 +77,7 @@ func Pack(w, progress io.Writer, source, name string) (Totals, error) {
 		if err := archive.WriteHeader(h); err != nil || h.Typeflag != tar.TypeReg {
 			return err
 		}
-		return CopyFile(io.MultiWriter(archive, progress), local, h.Size)
+		return copyFile(io.MultiWriter(archive, progress), local, h.Size)
 	})
 	if err != nil {
 		return totals, err
@@ -98,7 +98,7 @@ func walk(source, name string, visit func(local string, h *tar.Header) error) (t
 		if err != nil {
 			return err
 		}
-		h, err := Header(local, path.Join(name, below), info)
+		h, err := headerOf(local, path.Join(name, below), info)
 		if h == nil || err != nil {
 			totals.Skipped = append(totals.Skipped, local)
 			return err

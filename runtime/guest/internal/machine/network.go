@@ -78,6 +78,7 @@ func hideHardware() (ports Ports, err error) {
 
 	pair := &netlink.Veth{LinkAttrs: netlink.NewLinkAttrs(), PeerName: nic, PeerHardwareAddr: hardware.Attrs().HardwareAddr}
 	pair.Name, pair.PeerTxQLen = hiddenPeer, -1
+	// Diverting the pair to itself shows that the kernel can, while the hardware is still in its place.
 	if err := errors.Join(sysctl("net/ipv6/conf/default/disable_ipv6", "1"), netlink.LinkAdd(pair), divert(pair, pair)); err != nil {
 		return nil, fmt.Errorf("%w: %w", errNoLink, err)
 	}
