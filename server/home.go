@@ -56,8 +56,8 @@ func openHome(c Config) (home, error) {
 
 func (h home) path(parts ...string) string { return filepath.Join(h.dir, filepath.Join(parts...)) }
 
-// lock keeps a second node out of the home until the file is closed.
-func (h home) lock() (*os.File, error) {
+// lock keeps a second node out of the home until unlock is called.
+func (h home) lock() (unlock func(), _ error) {
 	f, err := os.OpenFile(h.path("node.lock"), os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
 		return nil, err
@@ -66,7 +66,10 @@ func (h home) lock() (*os.File, error) {
 		f.Close()
 		return nil, fmt.Errorf("another node is using %s; stop it, or set AENV_HOME: %w", h.dir, err)
 	}
-	return f, nil
+	return func() {
+		_ = unix.Flock(int(f.Fd()), unix.LOCK_UN) // a child that has yet to exec would keep it past the close
+		f.Close()
+	}, nil
 }
 
 func (h home) notSetUp(cause error) error {

@@ -45,11 +45,11 @@ func Run(ctx context.Context, c Config, options Options) (err error) {
 	if err != nil {
 		return err
 	}
-	lock, err := h.lock()
+	unlock, err := h.lock()
 	if err != nil {
 		return err
 	}
-	defer lock.Close()
+	defer unlock()
 	key, err := h.apiKey()
 	if err != nil {
 		return err

@@ -33,11 +33,11 @@ func Setup(ctx context.Context, c Config, options SetupOptions, log *slog.Logger
 	if err != nil {
 		return err
 	}
-	lock, err := h.lock()
+	unlock, err := h.lock()
 	if err != nil {
 		return err
 	}
-	defer lock.Close()
+	defer unlock()
 	if _, err := h.apiKey(); err != nil {
 		return err
 	}
