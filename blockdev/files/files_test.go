@@ -92,7 +92,7 @@ func TestDiffGoesByContentAndGitAppliesIt(t *testing.T) {
 	const edit = `sed -i 's/^50$/fifty/' edited; echo bbbb >forged; chmod +x script; rm -r gone becomes-link; ln -s kept becomes-link; ln -sfn two link
 		mkdir new .git; : >.git/index; chmod 700 .; printf 'no newline' >'new/a b'; : >new/empty; echo x >$'new/x\n--- "é'; head -c 1M /dev/zero >holes; `
 	const backdate = `find . -exec touch -hd 2020-01-01 {} +; `
-	before, after := directory(t, setUp+backdate), directory(t, setUp+edit+backdate+"touch touched; printf '\\0' >../binary")
+	before, after := directory(t, setUp+backdate), directory(t, setUp+edit+backdate+"touch touched")
 	s := newStore(t)
 	a, b := s.open(makeDisk(t, before, "4M")), s.open(makeDisk(t, after, "8M", "-b", "4096"))
 	require.Equal(t, []string{
@@ -101,19 +101,9 @@ func TestDiffGoesByContentAndGitAppliesIt(t *testing.T) {
 	}, s.changes(a, b, files.Scope{Path: "/w"}))
 	require.Empty(t, s.changes(b, b, files.Scope{}))
 
-	patchOf := func(path string) (patch string) {
-		for c, err := range files.Diff(t.Context(), a, b, files.Scope{Path: path}) {
-			require.NoError(t, err)
-			text, err := c.Patch(t.Context())
-			require.NoError(t, err)
-			patch += text
-		}
-		return patch
-	}
-	run(t, before+"/w", patchOf("/w"), "git", "apply")
+	run(t, before+"/w", s.patch(a, b, files.Scope{Path: "/w"}), "git", "apply")
 	require.NoError(t, os.RemoveAll(after+"/w/.git"))
 	run(t, "/", "", "git", "diff", "--no-index", "--exit-code", before+"/w", after+"/w")
-	require.Equal(t, "diff --git a/binary b/binary\nnew file mode 100644\nBinary files /dev/null and b/binary differ\n", patchOf("/binary"))
 }
 
 type counted struct {

@@ -17,8 +17,8 @@ const maxText = 4 << 20
 
 // Patch spells a change as `git apply` takes it, with paths relative to the directory
 // that was compared. It is valid UTF-8, and empty for what git does not track: .git,
-// directories, devices, owners. Of a file that is large or no UTF-8 text it says only
-// that it differs.
+// directories, devices, owners. A file that is no UTF-8 text, or a long one, comes whole, in git's
+// binary form. Of one above 64 MiB it says only that it differs.
 func (c Change) Patch(ctx context.Context) (string, error) {
 	name := strings.TrimPrefix(strings.TrimPrefix(c.Path, c.base), "/")
 	before, after := gitMode(c.Old), gitMode(c.New)
@@ -77,7 +77,8 @@ func patch(ctx context.Context, name string, p pair) (string, error) {
 		if texts[side], isText, err = text(ctx, f); err != nil {
 			return "", err
 		} else if !isText {
-			return header + fmt.Sprintf("Binary files %s and %s differ\n", labels[0], labels[1]), nil
+			body, err := binaryPatch(ctx, p, labels)
+			return header + body, err
 		}
 	}
 	_, hunks, _ := bytes.Cut(diff.Diff(labels[0], texts[0], labels[1], texts[1]), []byte("\n")) // less its own first line

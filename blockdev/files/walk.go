@@ -30,6 +30,9 @@ type Scope struct {
 	Path string
 	// Shallow leaves out what its subdirectories hold.
 	Shallow bool
+	// GitIgnore leaves out the files below Path that git would ignore: by the .gitignore files and
+	// .git/info/exclude of the later tree, unless git's index in either tree has them.
+	GitIgnore bool
 	// After, if set, is the path with which an earlier visit of the same scope ended.
 	After string
 }
@@ -62,6 +65,7 @@ func (p pair) isDirectory(side int) bool { return p[side] != nil && p[side].Type
 type walker struct {
 	trees   [2]*Tree
 	shallow bool
+	ignorer *ignorer // may be nil
 	// visit is also given base, the directory that holds all that is visited.
 	visit   func(pair, string) error
 	base    string
@@ -72,6 +76,9 @@ type walker struct {
 
 func walk(ctx context.Context, trees [2]*Tree, scope Scope, visit func(pair, string) error) error {
 	w := walker{trees: trees, shallow: scope.Shallow, visit: visit, entered: [2]map[uint32]bool{{}, {}}}
+	if scope.GitIgnore {
+		w.ignorer = &ignorer{trees: slices.DeleteFunc(slices.Clone(trees[:]), func(t *Tree) bool { return t == nil }), repositories: map[string]*repository{}}
+	}
 	var top pair
 	var absent error
 	for side, t := range trees {
@@ -136,6 +143,11 @@ func (w *walker) enter(ctx context.Context, dirs pair, after []string) error {
 			return at(path, fmt.Errorf("%w: the names and paths down to here come to over %d MiB", ErrLimit, maxHeld>>20))
 		}
 		for i, p := range pairs {
+			if ignored, err := w.ignores(ctx, p); err != nil {
+				return err
+			} else if ignored {
+				continue
+			}
 			var rest []string
 			if len(after) > 0 && part[i].name == after[0] {
 				rest = after[1:]
@@ -150,6 +162,13 @@ func (w *walker) enter(ctx context.Context, dirs pair, after []string) error {
 		}
 	}
 	return nil
+}
+
+func (w *walker) ignores(ctx context.Context, p pair) (bool, error) {
+	if w.ignorer == nil {
+		return false, nil
+	}
+	return w.ignorer.ignores(ctx, cmp.Or(p[1], p[0]))
 }
 
 func cost(pairs []pair) (bytes int) {

@@ -45,7 +45,7 @@ type volumeDiff struct {
 }
 
 func (a *app) diffCommand() *cobra.Command {
-	var exitCode, summary, byFile, patches bool
+	var exitCode, summary, byFile, patches, gitIgnore bool
 	var in inspection
 	cmd := a.withRepo(&cobra.Command{
 		Use:   "diff A B [PATH]",
@@ -59,11 +59,11 @@ The answer is exact. Data is read only where the chunks' digests differ.`,
 		switch {
 		case byFile || patches:
 			err = in.with(ctx, r, args[:2], func(trees []*files.Tree) (err error) {
-				equal, err = a.diffFiles(ctx, trees[0], trees[1], append(args, "")[2], patches)
+				equal, err = a.diffFiles(ctx, trees[0], trees[1], files.Scope{Path: append(args, "")[2], GitIgnore: gitIgnore}, patches)
 				return err
 			})
-		case len(args) > 2 || in.disk != "" || in.flushed:
-			return errors.New("a PATH, --disk or --require-flushed needs --files")
+		case len(args) > 2 || in.disk != "" || in.flushed || gitIgnore:
+			return errors.New("a PATH, --disk, --gitignore or --require-flushed needs --files")
 		default:
 			equal, err = a.diffBytes(ctx, r, in.access, args, summary)
 		}
@@ -76,6 +76,7 @@ The answer is exact. Data is read only where the chunks' digests differ.`,
 	cmd.Flags().BoolVar(&summary, "summary", false, "leave the single ranges out of the text")
 	cmd.Flags().BoolVar(&byFile, "files", false, "compare files")
 	cmd.Flags().BoolVarP(&patches, "patch", "p", false, "compare files, and print a patch for 'git apply' in PATH")
+	cmd.Flags().BoolVar(&gitIgnore, "gitignore", false, "leave out the files that git ignores in B")
 	in.addTo(cmd)
 	return cmd
 }

@@ -144,11 +144,11 @@ type fileChange struct {
 }
 
 // diffFiles prints the changes below a path, and reports whether there are none.
-func (a *app) diffFiles(ctx context.Context, from, to *files.Tree, path string, patches bool) (equal bool, err error) {
+func (a *app) diffFiles(ctx context.Context, from, to *files.Tree, scope files.Scope, patches bool) (equal bool, err error) {
 	out, all, equal := bufio.NewWriter(os.Stdout), []fileChange{}, true
 	defer out.Flush()
 	onTerminal := term.IsTerminal(int(os.Stdout.Fd()))
-	for c, err := range files.Diff(ctx, from, to, files.Scope{Path: path}) {
+	for c, err := range files.Diff(ctx, from, to, scope) {
 		var patch string
 		if equal = false; err == nil && patches {
 			patch, err = c.Patch(ctx)
