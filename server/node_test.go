@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"fmt"
+	"io"
 	"net/url"
 	"strings"
 	"syscall"
@@ -128,18 +129,29 @@ func testProxy(t *testing.T, s *service) {
 	require.NoError(t, s.Pause(s.ctx, b.SandboxID))
 	s.expect("GET /", "403 .*private", to("80")[:2]...)
 	require.Equal(t, "paused", s.info(b).State, "a stranger wakes nothing")
+	s.expect("GET /", "502 .*not found", append(to("80"), api.HeaderPassive, "true")...)
 	s.expect("PUT /a%2Fb?c=d body", `200 \{"host":"inside:80","url":"/a%2Fb\?c=d","key":""\}`, to("80")...)
 	s.expect("GET /", "502 .*port is not open", to("81")...)
 	s.expect("GET /", "403 .*belongs to the node", to("49982")...)
 	s.expect("GET /", "400 .*from 1 to 65535", to("70000")...)
 	s.expect("GET /proxy/x", "400 .*name a sandbox")
 
+	conn := must(s.Dial(s.ctx, b, 80))(t)
+	must(io.WriteString(conn, "GET /raw HTTP/1.1\r\nHost: unmasked\r\n\r\n"))(t)
+	require.NoError(t, conn.CloseWrite())
+	require.Contains(t, string(must(io.ReadAll(conn))(t)), `{"host":"unmasked","url":"/raw"`)
+	conn.Close()
+	_, err := s.Dial(s.ctx, b, 81)
+	require.ErrorContains(t, err, "port is not open")
+	_, err = s.Dial(s.ctx, api.Sandbox{SandboxID: b.SandboxID, TrafficAccessToken: b.TrafficAccessToken}, 80)
+	require.ErrorContains(t, err, "needs the sandbox's X-Access-Token")
+
 	sum := sha256.Sum256([]byte("/a:read::" + b.EnvdAccessToken))
 	signed := "GET /files?signature=v1_" + url.QueryEscape(base64.RawStdEncoding.EncodeToString(sum[:]))
 	require.Contains(t, s.expect(signed+"&path=/a", `200 .*"url":"/files`).Values("Content-Security-Policy"), "sandbox")
 	s.expect(signed+"&path=/b", "401 .*invalid signature")
 
-	_, err := s.Run(s.ctx, b, "panic it had enough")
+	_, err = s.Run(s.ctx, b, "panic it had enough")
 	await(t, fmt.Sprint("its end after ", err), func() bool { _, err := s.Ending(s.ctx, b.SandboxID); return err == nil })
 	s.expect("GET /", `502 .*The sandbox was not found: it failed \(kernel_panic\)`, to("80")...)
 	require.Equal(t, "Kernel panic - not syncing: it had enough", must(s.Ending(s.ctx, b.SandboxID))(t).Console[0])

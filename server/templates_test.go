@@ -3,6 +3,7 @@ package server
 import (
 	"bytes"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -10,6 +11,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"runtime"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -22,10 +24,14 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/static"
 	"github.com/google/go-containerregistry/pkg/v1/types"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"aenv/repo"
+	"aenv/repo/location"
 	"aenv/server/api"
 	"aenv/server/client"
+	"aenv/server/internal/template"
 )
 
 // serveImage returns the host of a registry that has one image. Once that is pushed, it answers only what admit lets through.
@@ -201,4 +207,62 @@ func TestWhatADockerfilesNamesStandFor(t *testing.T) {
 		_, err = build("broken", "FROM base\n"+use)
 		require.ErrorContains(t, err, "Dockerfile:2: cannot pull image")
 	}
+}
+
+func TestAnImageIsKeptUnderItsWholeName(t *testing.T) {
+	asked, release := make(chan struct{}, 100), make(chan struct{})
+	c, hub := configFor(t), serveImage(t, "/team/app:1", map[string]string{"a": "changed\n"}, func(http.ResponseWriter, *http.Request) bool {
+		asked <- struct{}{}
+		<-release
+		return true
+	})
+	other := serveImage(t, "/other/app:1", nil, nil) + "/other/app:1"
+	c.Registry.PlainHTTP, c.Registry.Mirrors = []string{"*"}, []string{"docker.io=" + hub}
+	n := newNode(t, c)
+	const whole, create = "docker.io/team/app:1", `POST /sandboxes {"templateID":"team/app:1"}`
+	go func() {
+		defer close(release)
+		<-asked
+		all, _ := n.Templates(n.ctx)
+		assert.True(t, slices.ContainsFunc(all, func(t api.Template) bool {
+			return t.TemplateID == "docker.io/team/app" && t.BuildStatus == api.BuildBuilding
+		}), all)
+	}()
+	require.Regexp(t, `^import;dur=[\d.]+, boot;dur=`, n.expect(create, `201 .*"alias":"team/app:1"`).Get(api.HeaderTiming))
+	require.NotContains(t, n.expect(create, "201").Get(api.HeaderTiming), "boot")
+	n.expect("GET /images", `200 \[\{"name":"base".*\{"name":"`+whole+`"[^}]*"expiresAt"`)
+
+	t.Log("it can be tagged, removed, and read without a start")
+	must(n.AssignTags(n.ctx, api.NewTags{Target: whole, Name: "mine", Tags: []string{"v"}}))(t)
+	mine := must(n.Image(n.ctx, "mine:v"))(t)
+	require.Equal(t, []any{must(n.Image(n.ctx, "docker://team/app:1"))(t).Digest, true}, []any{mine.Digest, mine.ExpiresAt.IsZero()})
+	require.NoError(t, n.DeleteTemplate(n.ctx, whole))
+	n.expect("GET /images/team%2Fapp:1", "404")
+	n.expect("GET /snapshots/base/diff?from=team/app:1&path=/a&patch=true&gitignore=true", `200 .*-changed`)
+
+	t.Log("a template of that name stands for it")
+	b := must(n.CreateBuild(n.ctx, api.NewBuild{Name: whole, MemoryMB: new(int64(192))}))(t)
+	require.NoError(t, n.StartBuild(n.ctx, b.TemplateID, b.BuildID, api.Recipe{FromImage: whole, Dockerfile: true, NoAccount: true}))
+	require.NoError(t, n.WaitBuild(n.ctx, b.TemplateID, b.BuildID, func(e api.BuildLogEntry) { require.NotContains(t, e.Message, "account") }))
+	require.NotRegexp(t, "import|boot", n.expect(create, `201 .*"memoryMB":192`).Get(api.HeaderTiming))
+
+	t.Log("a short name stays with its image")
+	pull := func(image string) error {
+		_, err := n.build("app:1", api.Recipe{FromImage: image, KeepOtherImages: true})
+		return err
+	}
+	require.NoError(t, errors.Join(pull("team/app:1"), pull(whole)))
+	require.ErrorContains(t, pull(other), "app:1 is of the image docker.io/team/app")
+}
+
+func TestAnImageOfTheLastReleaseNeedsNoRegistry(t *testing.T) {
+	c := configFor(t)
+	c.Registry.PlainHTTP = []string{"*"}
+	n := newNode(t, c)
+	image := serveImage(t, "/other", nil, nil) + "/gone:1"
+	r := must(location.Open(n.ctx, c.Home+"/repo"))(t)
+	base := must(r.Resolve(n.ctx, "base"))(t)
+	must(r.SetName(n.ctx, repo.Ref{Name: "build-cache/" + string(template.KeyOf("reference", image)), Manifest: base.Manifest}))(t)
+	n.create(image)
+	require.Equal(t, base.Manifest.String(), must(n.Image(n.ctx, image))(t).Digest)
 }

@@ -102,8 +102,16 @@ func (d *Daemon) Start(ctx context.Context, cmd Command) (*Process, error) {
 
 // Attach follows a process that runs or ended lately, from the start of its output.
 func (d *Daemon) Attach(ctx context.Context, pid int) (*Process, error) {
-	return (&Process{PID: pid, selector: object{"pid": pid}, daemon: d}).Reattach(ctx)
+	return d.Known(pid, 0).Reattach(ctx)
 }
+
+// Known returns a process of which so many bytes of output have been read. It takes no call but Reattach.
+func (d *Daemon) Known(pid int, read int64) *Process {
+	return &Process{PID: pid, offset: read, selector: object{"pid": pid}, daemon: d}
+}
+
+// Offset is how far into its output the process has been followed, counting what Wait is writing.
+func (p *Process) Offset() int64 { return p.offset }
 
 // Reattach follows the process again after Wait has failed, from the first byte that it
 // missed. It gives ErrNotFound if a rollback has undone the process or its output.

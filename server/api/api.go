@@ -19,6 +19,10 @@ const (
 	HeaderIdempotency  = "Idempotency-Key"
 	// HeaderUnknownFields names the fields of a request that the API has never heard of, and has ignored.
 	HeaderUnknownFields = "Aenv-Unknown-Fields"
+	// HeaderPassive marks a request to a sandbox that neither wakes it nor keeps it awake.
+	HeaderPassive = "Aenv-Passive"
+	// HeaderTunnel turns an upgrade to any port but the daemon's into a plain TCP connection to it.
+	HeaderTunnel = "Aenv-Tunnel"
 	// AgentENV's names for HeaderSandboxID and HeaderSandboxPort.
 	HeaderAgentENVID   = "X-Agentenv-Sandbox-Id"
 	HeaderAgentENVPort = "X-Agentenv-Target-Port"

@@ -469,6 +469,7 @@ paths:
         - $ref: "#/components/parameters/disk"
         - $ref: "#/components/parameters/path"
         - {name: shallow, in: query, schema: {type: boolean}, description: "Leaves out what subdirectories hold."}
+        - {name: gitignore, in: query, schema: {type: boolean}, description: "Leaves out what git would ignore."}
         - {name: limit, in: query, schema: {type: integer, minimum: 1, default: 1000}, description: "A page has at most 10000."}
         - $ref: "#/components/parameters/nextToken"
       responses:
@@ -505,6 +506,7 @@ paths:
         - $ref: "#/components/parameters/disk"
         - $ref: "#/components/parameters/path"
         - {name: shallow, in: query, schema: {type: boolean}, description: "Leaves out what subdirectories hold."}
+        - {name: gitignore, in: query, schema: {type: boolean}, description: "Leaves out what git would ignore."}
         - {name: limit, in: query, schema: {type: integer, minimum: 1, default: 1000}, description: "A page has at most 10000."}
         - $ref: "#/components/parameters/nextToken"
       responses:
@@ -593,6 +595,33 @@ paths:
         "202":
           description: It waits for its files and its recipe.
           content: {application/json: {schema: {$ref: "#/components/schemas/CreatedBuild"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /images:
+    get:
+      operationId: listImages
+      summary: List every tag, snapshot and image, by name
+      description: A page may be short or empty and not be the last.
+      parameters:
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/nextToken"
+      responses:
+        "200":
+          description: One page.
+          headers: {X-Next-Token: {$ref: "#/components/headers/nextToken"}}
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Image"}}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /images/{imageID}:
+    parameters:
+      - {name: imageID, in: path, required: true, schema: {type: string}}
+    get:
+      operationId: getImage
+      summary: Describe what a name stands for, without pulling it
+      responses:
+        "200":
+          description: Its size and its configuration.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Image"}}}
         4XX: {$ref: "#/components/responses/error"}
         5XX: {$ref: "#/components/responses/error"}
   /v2/templates:
@@ -1430,6 +1459,8 @@ components:
         init: {type: string, enum: [entrypoint, systemd, none]}
         ignoreCmd: {type: boolean, description: "A Dockerfile's ENTRYPOINT and CMD do not become the start command."}
         ignoreHealthCheck: {type: boolean, description: "No HEALTHCHECK becomes the ready command."}
+        noAccount: {type: boolean, description: "With Docker's rules, does not add the account user."}
+        keepOtherImages: {type: boolean, description: "Fails the build if a tag would move on from another image than fromImage, under whatever tag."}
         fromImage: {type: string}
         fromTemplate: {type: string}
         fromImageRegistry: {$ref: "#/components/schemas/RegistryLogin"}
@@ -1545,11 +1576,29 @@ components:
         tag: {type: string}
         buildID: {type: string, format: uuid}
         createdAt: {type: string, format: date-time}
+    Image:
+      type: object
+      required: [name, digest, createdAt, cpuCount, memoryMB, diskSizeMB, architecture]
+      properties:
+        name: {type: string}
+        digest: {type: string, description: "Its manifest's, which all names of one content share."}
+        createdAt: {type: string, format: date-time}
+        expiresAt: {type: string, format: date-time}
+        cpuCount: {type: integer}
+        memoryMB: {type: integer}
+        diskSizeMB: {type: integer}
+        architecture: {type: string}
+        env: {$ref: "#/components/schemas/Strings"}
+        user: {type: string}
+        workDir: {type: string}
+        entrypoint: {$ref: "#/components/schemas/Strings"}
+        cmd: {$ref: "#/components/schemas/Strings"}
     NewTags:
       type: object
       required: [target, tags]
       properties:
         target: {type: string, description: "NAME:TAG or NAME:BUILDID."}
+        name: {type: string, description: "The template that gets the tags, if it is not the target's."}
         tags: {$ref: "#/components/schemas/Strings"}
     AssignedTags:
       type: object

@@ -74,6 +74,11 @@ type Recipe struct {
 	// IgnoreHealthCheck any HEALTHCHECK from becoming the ready command. E2B has no such fields.
 	IgnoreCmd         bool `json:"ignoreCmd,omitempty"`
 	IgnoreHealthCheck bool `json:"ignoreHealthCheck,omitempty"`
+	// NoAccount keeps a build by Docker's rules from adding the account "user". E2B has no such field.
+	NoAccount bool `json:"noAccount,omitempty"`
+	// KeepOtherImages fails the build if a tag would move on from another image than FromImage,
+	// under whatever tag. E2B has no such field.
+	KeepOtherImages bool `json:"keepOtherImages,omitempty"`
 
 	FromImage    string         `json:"fromImage,omitempty"`
 	FromTemplate string         `json:"fromTemplate,omitempty"`
@@ -233,6 +238,8 @@ type Tag struct {
 type NewTags struct {
 	Target string   `json:"target"`
 	Tags   []string `json:"tags"`
+	// Name is the template that gets the tags, if it is not the target's. E2B has no such field.
+	Name string `json:"name,omitempty"`
 }
 
 // AssignedTags answers NewTags.

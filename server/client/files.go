@@ -19,10 +19,12 @@ type Scope struct {
 	Path string // a directory or a file
 	// Shallow leaves out what subdirectories hold.
 	Shallow bool
+	// GitIgnore leaves out what git would ignore.
+	GitIgnore bool
 }
 
 func (s Scope) query() url.Values {
-	return given("disk", s.Disk, "path", s.Path, "shallow", strconv.FormatBool(s.Shallow))
+	return given("disk", s.Disk, "path", s.Path, "shallow", strconv.FormatBool(s.Shallow), "gitignore", strconv.FormatBool(s.GitIgnore))
 }
 
 // Files yields the files of a snapshot, a template or a checkpoint, page by page. An error ends it.

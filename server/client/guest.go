@@ -1,9 +1,14 @@
 package client
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"io"
 	"net/http"
 	"net/url"
+	"strconv"
 
 	"aenv/runtime/guest"
 	"aenv/server/api"
@@ -17,6 +22,33 @@ func (c *Client) Run(ctx context.Context, sandbox api.Sandbox, script string) (g
 // Transport sends requests to a sandbox through the node's proxy, whatever their
 // host: to the port in their api.HeaderSandboxPort, or else to its daemon.
 func (c *Client) Transport(sandbox api.Sandbox) http.RoundTripper { return viaProxy{c, sandbox} }
+
+// Conn is a TCP connection to a sandbox. CloseWrite ends one direction.
+type Conn interface {
+	io.ReadWriteCloser
+	CloseWrite() error
+}
+
+// Dial connects to a port of a sandbox, through the node's proxy. It keeps the sandbox awake, and a pause ends it.
+func (c *Client) Dial(ctx context.Context, sandbox api.Sandbox, port int) (Conn, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://guest/", nil)
+	if err != nil {
+		return nil, err
+	}
+	req.Header.Set("Connection", "Upgrade")
+	req.Header.Set("Upgrade", "websocket") // the one that every proxy on the way passes on
+	req.Header.Set(api.HeaderTunnel, "tcp")
+	req.Header.Set("X-Access-Token", sandbox.EnvdAccessToken)
+	req.Header.Set(api.HeaderSandboxPort, strconv.Itoa(port))
+	resp, err := c.Transport(sandbox).RoundTrip(req)
+	if err != nil {
+		return nil, err
+	} else if conn, ok := resp.Body.(Conn); ok {
+		return conn, nil
+	}
+	defer resp.Body.Close()
+	return nil, cmp.Or(refusal(fmt.Sprint("connect to port ", port), resp), errors.New("the node has opened no tunnel"))
+}
 
 type viaProxy struct {
 	client  *Client

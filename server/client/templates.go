@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"net/http"
 	"net/url"
 	"path"
@@ -39,6 +40,16 @@ func (c *Client) Templates(ctx context.Context) ([]api.Template, error) {
 // Template describes a template.
 func (c *Client) Template(ctx context.Context, name string) (api.Template, error) {
 	return call[api.Template](ctx, c, http.MethodGet, "/v2"+templatePath(name), nil)
+}
+
+// Images yields every tag, snapshot and image, by name. An error ends it.
+func (c *Client) Images(ctx context.Context) iter.Seq2[api.Image, error] {
+	return pages[api.Image](ctx, c, "/images", nil)
+}
+
+// Image describes what a name stands for on the node. It pulls nothing.
+func (c *Client) Image(ctx context.Context, name string) (api.Image, error) {
+	return call[api.Image](ctx, c, http.MethodGet, "/images/"+url.PathEscape(name), nil)
 }
 
 // HasTemplate reports whether a sandbox or a build can start from NAME or NAME:TAG.

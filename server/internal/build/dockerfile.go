@@ -91,7 +91,7 @@ func (s *Service) prepareFile(ctx context.Context, w *repo.Writer, b *build, rec
 			return nil, failureAt(file.Name, graph.Lines[reference], err)
 		}
 	}
-	if _, isTemplate := found.templates[graph.Base]; !isTemplate { // last, so that a Dockerfile finds the name and the ID free
+	if _, isTemplate := found.templates[graph.Base]; !isTemplate && !recipe.NoAccount { // last, so that a Dockerfile finds the name and the ID free
 		t.finishWith("Add the account "+defaultUser, buildstep.Step{Sudoer: defaultUser})
 	}
 	if b.MinFreeBytes > 0 {

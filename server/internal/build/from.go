@@ -32,15 +32,14 @@ type bases struct {
 // resolve prefers a template, but for one that the build replaces: each build would pile on the last.
 func (b *bases) resolve(ctx context.Context, reference string) (*repo.Image, error) {
 	file := b.recipe.FromDockerfile
-	own, tag := template.Split(reference)
-	if !file.Pull && reference != file.Image && (own != b.spec.Template || !slices.Contains(b.spec.Tags, cmp.Or(tag, api.DefaultTag))) {
-		if ref, err := b.opts.Catalog.Find(ctx, reference); err == nil {
+	if !file.Pull && reference != file.Image {
+		if ref, err := b.opts.Catalog.Find(ctx, reference); err == nil && !template.Follows(ref) && !b.replaces(ref.Name) {
 			b.mu.Lock()
 			b.templates[reference] = ref.Manifest
 			b.mu.Unlock()
 			m, err := b.opts.Repo.Manifest(ctx, ref.Manifest)
 			return cmp.Or(m, new(repo.Manifest)).Image, err
-		} else if !errors.Is(err, fault.ErrNotFound) {
+		} else if err != nil && !errors.Is(err, fault.ErrNotFound) {
 			return nil, err
 		}
 	}
@@ -56,6 +55,11 @@ func (b *bases) resolve(ctx context.Context, reference string) (*repo.Image, err
 	b.images[reference] = pinned
 	b.mu.Unlock()
 	return pinned.Describe(ctx)
+}
+
+func (b *bases) replaces(name string) bool {
+	own, tag := template.Split(name)
+	return own == b.spec.Template && slices.Contains(b.spec.Tags, cmp.Or(tag, api.DefaultTag))
 }
 
 // loginFor gives the recipe's login to one registry alone.

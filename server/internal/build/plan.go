@@ -75,7 +75,7 @@ func newPlan(r api.Recipe, base *repo.Image, fromImage bool, spec Spec) (plan, e
 		}
 		p.Stages = append(p.Stages, s)
 	}
-	p.end(fromImage, spec)
+	p.end(p.docker && fromImage && !r.NoAccount, spec)
 	return p.plan, complete(&p.Image, r, spec, false, false)
 }
 
@@ -98,8 +98,8 @@ func (p *planner) begin(fromImage, force bool) {
 	p.Stages = append(p.Stages, s)
 }
 
-func (p *planner) end(fromImage bool, spec Spec) {
-	if p.docker && fromImage { // last, so that a Dockerfile finds its name and its ID free
+func (p *planner) end(addAccount bool, spec Spec) {
+	if addAccount { // last, so that a Dockerfile finds its name and its ID free
 		p.Stages = append(p.Stages, stage{
 			Step: api.PhaseFinalize, Title: "[finalize] Add the account user", Work: &work{Account: &guest.Account{Name: defaultUser, Sudo: true}},
 		})

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/google/uuid"
+
 	"aenv/runtime/guest"
 	"aenv/server/api"
 	"aenv/server/internal/fault"
@@ -202,9 +204,17 @@ const unbuiltToken = "~"
 // Those without a version come first, and then the catalog's.
 func (s *Service) List(ctx context.Context, token string, limit int) (page []api.Template, next string, err error) {
 	page = []api.Template{}
+	preparing := s.opts.Catalog.Preparing()
+	recordsOf := func(name string) []Record { // an import or a boot for a sandbox counts as a build
+		records := s.records(name)
+		if began, ok := preparing[name]; ok && !slices.ContainsFunc(records, func(r Record) bool { return r.Status == api.BuildBuilding }) {
+			records = append(records, Record{ID: uuid.Nil.String(), Status: api.BuildBuilding, Created: began, Updated: began})
+		}
+		return records
+	}
 	if after, ok := strings.CutPrefix(token, unbuiltToken); ok || token == "" {
-		for _, name := range s.neverReady(after) {
-			records := s.records(name)
+		for _, name := range s.neverReady(after, slices.Collect(maps.Keys(preparing))) {
+			records := recordsOf(name)
 			versions, err := s.opts.Catalog.Versions(ctx, name)
 			if err != nil {
 				return nil, "", err
@@ -224,20 +234,20 @@ func (s *Service) List(ctx context.Context, token string, limit int) (page []api
 	summaries, err := s.opts.Catalog.Summarize(ctx, heads)
 	for _, head := range summaries {
 		name, _ := template.Split(head.Name)
-		page = append(page, describe(name, &head, s.records(name)))
+		page = append(page, describe(name, &head, recordsOf(name)))
 	}
 	return page, next, err
 }
 
-// neverReady returns the sorted names, after the given one, that have records but no ready one.
-func (s *Service) neverReady(after string) (names []string) {
+// neverReady returns the sorted names, after the given one, that are among these or have records but no ready one.
+func (s *Service) neverReady(after string, names []string) []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for name, builds := range s.builds {
-		if name > after && !slices.ContainsFunc(builds, func(b *build) bool { return b.record().Status == api.BuildReady }) {
+		if !slices.ContainsFunc(builds, func(b *build) bool { return b.record().Status == api.BuildReady }) {
 			names = append(names, name)
 		}
 	}
 	slices.Sort(names)
-	return names
+	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name <= after })
 }

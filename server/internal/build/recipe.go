@@ -35,6 +35,10 @@ func checkRecipe(r api.Recipe) error {
 		return invalid("init must be %s, %s or %s, not %.40q", api.InitEntrypoint, api.InitSystemd, api.InitNone, r.Init)
 	case r.Init == api.InitEntrypoint && (r.StartCmd != "" || r.IgnoreCmd):
 		return invalid("init is entrypoint, which takes the place of startCmd and ignoreCmd")
+	case r.NoAccount && !r.Dockerfile && r.FromDockerfile == nil:
+		return invalid("noAccount needs dockerfile or fromDockerfile, since E2B's steps run as user")
+	case r.KeepOtherImages && r.FromImage == "":
+		return invalid("keepOtherImages needs fromImage")
 	case len(r.Steps) > maxSteps:
 		return invalid("there are %d steps, and the limit is %d", len(r.Steps), maxSteps)
 	case login == nil:

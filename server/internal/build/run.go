@@ -64,13 +64,13 @@ func (s *Service) run(ctx context.Context, b *build, recipe api.Recipe) error {
 	if err != nil {
 		return err
 	}
-	return s.share(ctx, b, t, func(manifest repo.Digest) error { return s.release(ctx, b, manifest) })
+	return s.share(ctx, b, t, func(manifest repo.Digest) error { return s.release(ctx, b, recipe, manifest) })
 }
 
 // release names a result. Of two builds for one tag, the one that was asked for
 // later gets it, whichever ends first.
-func (s *Service) release(ctx context.Context, b *build, manifest repo.Digest) error {
-	r := template.Release{Template: b.Template, BuildID: b.ID, Began: b.Created, Manifest: manifest, Size: b.Size}
+func (s *Service) release(ctx context.Context, b *build, recipe api.Recipe, manifest repo.Digest) error {
+	r := template.Release{Template: b.Template, BuildID: b.ID, Began: b.Created, Manifest: manifest, Size: b.Size, Image: recipe.FromImage, KeepOtherImages: recipe.KeepOtherImages}
 	return s.opts.Catalog.Release(context.WithoutCancel(ctx), r, func() ([]string, error) {
 		s.mu.Lock()
 		defer s.mu.Unlock()

@@ -95,6 +95,11 @@ func (m *Machine) dial(ctx context.Context, _, address string) (net.Conn, error)
 	if err != nil {
 		return nil, err
 	}
+	return m.Dial(ctx, port)
+}
+
+// Dial connects to a TCP port of the guest's.
+func (m *Machine) Dial(ctx context.Context, port int) (net.Conn, error) {
 	return ask(ctx, m, func(ctx context.Context) (net.Conn, error) {
 		conn, err := m.link.Namespace().Dial(ctx, port)
 		if errors.Is(err, syscall.ECONNREFUSED) && !m.hideLocalhost {

@@ -35,8 +35,11 @@ func (t *Timing) Lap(name string) {
 	t.last, t.steps = now, append(t.steps, step(name, now.Sub(t.last)))
 }
 
-// Precede adds a step that came before the others.
+// Precede adds a step that came before the others, if it took any time. A nil Timing ignores it.
 func (t *Timing) Precede(name string, took time.Duration) {
+	if t == nil || took == 0 {
+		return
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.steps = append([]string{step(name, took)}, t.steps...)

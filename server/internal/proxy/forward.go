@@ -25,8 +25,12 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, m sandbox.Machin
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	defer context.AfterFunc(m.Alive(), cancel)()
+	transport := http.RoundTripper(m)
+	if isTunnel(r, t) {
+		transport = tunnel{m, t.Port}
+	}
 	_ = Stream(w, r.WithContext(ctx), httputil.ReverseProxy{
-		Transport: m,
+		Transport: transport,
 		Rewrite:   func(pr *httputil.ProxyRequest) { p.rewrite(pr, t, ingress) },
 		ModifyResponse: func(resp *http.Response) error {
 			if resp.StatusCode < http.StatusContinue {
@@ -78,7 +82,7 @@ func (p *Proxy) rewrite(pr *httputil.ProxyRequest, t *Target, ingress sandbox.In
 	if slices.Contains(ingress.HTTPSPorts, t.Port) {
 		out.URL.Scheme = "https"
 	}
-	for _, name := range []string{api.HeaderSandboxID, api.HeaderSandboxPort, api.HeaderAgentENVID, api.HeaderAgentENVPort, api.HeaderTrafficToken} {
+	for _, name := range []string{api.HeaderSandboxID, api.HeaderSandboxPort, api.HeaderAgentENVID, api.HeaderAgentENVPort, api.HeaderTrafficToken, api.HeaderPassive} {
 		out.Header.Del(name)
 	}
 	DropKey(out.Header, p.APIKey)

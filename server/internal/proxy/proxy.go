@@ -82,13 +82,17 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request, t *Target) *api.Er
 		message := "The sandbox is private: send its traffic token in the " + api.HeaderTrafficToken + " header"
 		return &api.Error{Code: http.StatusForbidden, Message: message, SandboxID: t.ID, Port: t.Port}
 	}
+	if isTunnel(r, t) && s.AccessToken != "" && !equal(r.Header.Get("X-Access-Token"), s.AccessToken) {
+		return &api.Error{Code: http.StatusUnauthorized, Message: "A tunnel needs the sandbox's X-Access-Token", SandboxID: t.ID, Port: t.Port}
+	}
 	// The daemon checks its own callers, but a stranger must not wake a private sandbox.
 	query := t.URL.Query()
 	known := admitted || equal(r.Header.Get("X-Access-Token"), s.AccessToken) || signatureOf(r.Method, query)(s.AccessToken) && !expired(query)
 	// The SDKs probe the daemon whenever a stream breaks, which would undo every pause.
 	probe := t.Port == guest.Port && t.URL.Path == "/health"
+	passive := r.Header.Get(api.HeaderPassive) != ""
 	var refusal *api.Error
-	err = p.Sandboxes.Reach(r.Context(), t.ID, known && !probe, func(m sandbox.Machine) {
+	err = p.Sandboxes.Reach(r.Context(), t.ID, known && !probe && !passive, func(m sandbox.Machine) {
 		switch {
 		case m != nil && (!probe || s.IdlePause == 0):
 			p.forward(w, r, m, t, s.Ingress)
@@ -96,6 +100,8 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request, t *Target) *api.Er
 			refusal = p.absence(t)
 		case probe: // it would keep the sandbox awake, or be lost in its pause
 			w.WriteHeader(http.StatusNoContent)
+		case passive:
+			refusal = &api.Error{Code: http.StatusConflict, Message: "The sandbox is idle, and a passive request does not wake it", SandboxID: t.ID}
 		default:
 			refusal = &api.Error{Code: http.StatusUnauthorized, Message: "X-Access-Token is missing or wrong", SandboxID: t.ID}
 		}

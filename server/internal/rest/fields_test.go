@@ -196,7 +196,7 @@ func TestRoutesTakeWhatIsDescribed(t *testing.T) {
 			takesAll(where+" "+name, cmp.Or(property.Value.Items, property).Value, takes[fold(name)].inner)
 		}
 	}
-	id, described := regexp.MustCompile(`\{(sandbox|snapshot|template|node)ID\}`), map[string]bool{}
+	id, described := regexp.MustCompile(`\{(sandbox|snapshot|template|image|node)ID\}`), map[string]bool{}
 	for path, item := range doc.Paths.Map() {
 		for method, operation := range item.Operations() {
 			route := method + " " + id.ReplaceAllString(path, "{id}")

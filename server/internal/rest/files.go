@@ -66,7 +66,7 @@ func inspect(serve func(*call) (reply, error)) handler {
 	})
 }
 
-// openTree takes a snapshot, a template or a checkpoint.
+// openTree takes a snapshot, a template, a checkpoint or an image.
 func (c *call) openTree(name string) (*files.Tree, error) {
 	var ref repo.Ref
 	var err error
@@ -75,7 +75,7 @@ func (c *call) openTree(name string) (*files.Tree, error) {
 	if number, notOne := strconv.Atoi(digits); isCheckpoint && notOne == nil {
 		ref.Manifest, err = c.Sandboxes.CheckpointManifest(c.ctx, id, number)
 	} else {
-		ref, err = c.Templates.Find(c.ctx, name)
+		ref, err = c.Templates.FindOrPull(c.ctx, name)
 	}
 	if err != nil {
 		return nil, err
@@ -95,7 +95,7 @@ func (c *checker) scope(query url.Values) (scope files.Scope, limit int) {
 	if limit = int(min(c.param(query, "limit", defaultFiles), maxFiles)); limit == 0 {
 		c.fail(invalid("limit must be at least 1"))
 	}
-	return files.Scope{Path: query.Get("path"), Shallow: c.flag(query, "shallow"), After: string(after)}, limit
+	return files.Scope{Path: query.Get("path"), Shallow: c.flag(query, "shallow"), GitIgnore: c.flag(query, "gitignore"), After: string(after)}, limit
 }
 
 func (c *checker) flag(query url.Values, name string) bool {

@@ -57,9 +57,12 @@ var endpoints = []endpoint{
 
 	{"GET /snapshots?sandboxID name limit nextToken", plain((*call).listSnapshots)},
 	{"POST /snapshots/{id}/fork", takes((*call).forkSnapshot)},
-	{"GET /snapshots/{id}/files?disk path shallow limit nextToken", inspect((*call).listFiles)},
+	{"GET /snapshots/{id}/files?disk path shallow gitignore limit nextToken", inspect((*call).listFiles)},
 	{"GET /snapshots/{id}/file?disk path", inspect((*call).readFile)},
-	{"GET /snapshots/{id}/diff?from patch disk path shallow limit nextToken", inspect((*call).diffFiles)},
+	{"GET /snapshots/{id}/diff?from patch disk path shallow gitignore limit nextToken", inspect((*call).diffFiles)},
+
+	{"GET /images?limit nextToken", plain((*call).listImages)},
+	{"GET /images/{id}", plain((*call).getImage)},
 
 	{"GET /templates/aliases/{id}", plain((*call).templateExists)},
 	{"POST /templates/tags", takes((*call).assignTags)},

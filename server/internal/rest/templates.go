@@ -72,7 +72,7 @@ func (c *call) assignTags(body api.NewTags) (reply, error) {
 	if body.Target == "" {
 		return reply{}, invalid("target is required")
 	}
-	id, err := c.Templates.AssignTags(c.ctx, body.Target, body.Tags)
+	id, err := c.Templates.AssignTags(c.ctx, body.Target, body.Name, body.Tags)
 	return reply{status: http.StatusCreated, body: api.AssignedTags{BuildID: id, Tags: body.Tags}}, err
 }
 

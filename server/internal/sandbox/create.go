@@ -35,7 +35,12 @@ func (m *Manager) Create(ctx context.Context, spec Spec) (r Record, err error) {
 	if err != nil {
 		return Record{}, err
 	}
-	return m.spawn(ctx, seed)
+	r, err = m.spawn(ctx, seed)
+	if s := m.index.get(r.ID); s != nil {
+		s.timed.Load().Precede("boot", seed.booting)
+		s.timed.Load().Precede("import", seed.importing)
+	}
+	return r, err
 }
 
 // prepare finds the template, importing and booting it if need be.
@@ -67,7 +72,7 @@ func (m *Manager) prepare(ctx context.Context, spec Spec) (_ Seed, err error) {
 		settings.IdlePause = m.IdlePause
 	}
 	origin := api.Origin{Template: t.Name, SandboxID: t.SandboxID, Snapshot: t.SandboxID != ""}
-	return Seed{settings, blockd.Source{Manifest: t.Manifest}, origin, spec.Secure, spec.Timeout}, nil
+	return Seed{settings, blockd.Source{Manifest: t.Manifest}, origin, spec.Secure, spec.Timeout, t.Importing, t.Booting}, nil
 }
 
 // Seed is what new sandboxes start from.
@@ -77,6 +82,8 @@ type Seed struct {
 	Origin  api.Origin    `json:"origin"`
 	Secure  bool          `json:"secure"`
 	Timeout time.Duration `json:"timeout"`
+
+	importing, booting time.Duration // of its template, if it was waited for
 }
 
 func (s Seed) point() Point { return Point{s.Source.Capture, s.Source.Manifest, s.Source.DiskOnly} }

@@ -54,7 +54,8 @@ func (m *Manager) localSeed(ctx context.Context, id string, options ForkOptions)
 		} else if c, err = v.checkpoint(options.Checkpoint); err == nil {
 			s.hold(c.Point)
 		}
-		seed = Seed{v.learnt(), c.source(), api.Origin{Template: v.Template, SandboxID: id, CheckpointID: c.ID}, v.AccessToken != "", options.Timeout}
+		origin := api.Origin{Template: v.Template, SandboxID: id, CheckpointID: c.ID}
+		seed = Seed{Settings: v.learnt(), Source: c.source(), Origin: origin, Secure: v.AccessToken != "", Timeout: options.Timeout}
 		seed.Model = c.Model
 		return err
 	})

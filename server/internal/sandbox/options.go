@@ -4,6 +4,7 @@ import (
 	"context"
 	"iter"
 	"log/slog"
+	"net"
 	"net/http"
 	"time"
 
@@ -70,6 +71,7 @@ type Host interface {
 // Machine is one run of a VM, as machine.Machine is.
 type Machine interface {
 	http.RoundTripper
+	Dial(ctx context.Context, port int) (net.Conn, error)
 	Alive() context.Context
 	Err() error
 	Stop()

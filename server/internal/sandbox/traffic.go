@@ -43,8 +43,10 @@ func (m *Manager) Reach(ctx context.Context, id string, wake bool, use func(Mach
 	}
 	v := s.view()
 	if wake && (v.AutoResume || v.IdlePause > 0) || v.machine == nil && v.Shown() == Running && v.Cause != Idle || s.replacing.Load() {
-		s.traffic.add(1)
-		defer s.traffic.add(-1)
+		if wake {
+			s.traffic.add(1)
+			defer s.traffic.add(-1)
+		}
 		// Taking the turn waits out a pause, a rollback, a move or an adoption, into which the request would be lost.
 		err = s.whileAlive(ctx, func(now view) (err error) {
 			if now.Interrupted() || wake && now.Phase == Paused && (now.Cause == Idle || now.AutoResume && !now.DiskOnly) {

@@ -52,6 +52,7 @@ func (c *Catalog) bootOnce(ctx context.Context, disk Template, opts BootOptions)
 				return ref.Manifest, err
 			}
 		}
+		defer c.note(disk.Name)()
 		c.host.Log.Info("booting a template for its first use", "template", disk.Name)
 		log.printf("Booting with %d CPUs and %d MiB", disk.Model.CPUs, disk.Model.MemoryMiB)
 		manifest, err := c.boot(ctx, disk, log)

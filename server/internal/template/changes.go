@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -42,6 +43,7 @@ func (ch Changes) beyond(m *repo.Manifest) (_ Changes, changed bool) {
 // Cold returns the template of an image as it is, booted once for all callers.
 // It asks the registries each time, so a tag that has moved is noticed.
 func (c *Catalog) Cold(ctx context.Context, image string, size Size, ch Changes) (Template, error) {
+	began := time.Now()
 	disk, err := c.imageDisk(ctx, image, ch.DiskBytes)
 	if err == nil {
 		disk, err = c.change(ctx, disk, ch)
@@ -49,7 +51,10 @@ func (c *Catalog) Cold(ctx context.Context, image string, size Size, ch Changes)
 	if err != nil {
 		return Template{}, err
 	}
-	return c.Boot(ctx, image, disk, BootOptions{Size: size})
+	importing := time.Since(began)
+	t, err := c.Boot(ctx, image, disk, BootOptions{Size: size})
+	t.Importing, t.Booting = importing, time.Since(began)-importing
+	return t, err
 }
 
 // imageDisk returns an image whose default user is root, as in a container.

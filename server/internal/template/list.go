@@ -51,6 +51,7 @@ type Summary struct {
 	Version
 	Size, MaxSize Size
 	DiskBytes     int64
+	Image         *repo.Image // may be nil, and must not be changed
 }
 
 // Summarize reads the versions' manifests.
@@ -71,13 +72,25 @@ func (c *Catalog) Summarize(ctx context.Context, versions []Version) ([]Summary,
 			}
 			root, _ := m.Volume(repo.RootVolume)
 			summaries[i].Size, summaries[i].DiskBytes = c.sizeOf(m), root.Size
-			if m.Image != nil {
+			if summaries[i].Image = m.Image; m.Image != nil {
 				summaries[i].MaxSize = Size{m.Image.MaxCPUs, m.Image.MaxMemoryMiB}
 			}
 			return nil
 		})
 	}
 	return summaries, reads.Wait()
+}
+
+// Tagged returns up to limit names, but for those of builds, and pages as List does.
+func (c *Catalog) Tagged(ctx context.Context, after string, limit int) (page []Version, next string, err error) {
+	next, err = c.scan(ctx, "", after, func(ref repo.Ref) bool {
+		full := len(page) == limit
+		if v := (Version{ref}); !full && v.Tag() != "" {
+			page = append(page, v)
+		}
+		return !full
+	})
+	return page, next, err
 }
 
 // List returns the Head of up to limit templates, by name, and the after of the

@@ -29,6 +29,8 @@ const (
 	labelBuilt     = "built"     // when that build was asked for
 	labelSize      = "size"      // its default size, in sizeFormat
 	labelUnflushed = "unflushed" // set on a snapshot whose guest had not written its files out
+	labelImage     = "image"     // the image that a build began with, without its tag
+	labelChecked   = "checked"   // when the registry last said what the name means
 	labelPublic    = "public"
 
 	sizeFormat = "%dx%d"
@@ -57,14 +59,7 @@ func CheckName(name string) error {
 }
 
 // Split parts a name into its template and its tag, which is empty if it has none.
-func Split(name string) (template, tag string) {
-	last := strings.LastIndexByte(name, '/') + 1
-	base, tag, _ := strings.Cut(name[last:], ":")
-	if tag == "" {
-		return name, ""
-	}
-	return name[:last] + base, tag
-}
+func Split(name string) (template, tag string) { return api.SplitName(name) }
 
 var (
 	tagPattern     = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,128}$`)

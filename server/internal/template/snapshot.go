@@ -19,7 +19,7 @@ type Snapshot struct {
 	Expires         time.Time // zero is never
 }
 
-// Publish names a snapshot. It replaces another snapshot, but no other template.
+// Publish names a snapshot. It replaces another snapshot, or an image that was started by its name, but no other template.
 func (c *Catalog) Publish(ctx context.Context, s Snapshot) (repo.Ref, error) {
 	m, err := c.repo.Manifest(ctx, s.Manifest)
 	if err != nil {
@@ -37,7 +37,7 @@ func (c *Catalog) Publish(ctx context.Context, s Snapshot) (repo.Ref, error) {
 	template, _ := Split(s.Name)
 	defer c.lock(template)()
 	switch old, err := c.repo.Resolve(ctx, s.Name); {
-	case err == nil && old.Labels[labelSandbox] == "":
+	case err == nil && old.Labels[labelSandbox] == "" && !Follows(old):
 		return repo.Ref{}, fault.New(fault.ErrConflict, "%s is a template and no snapshot: choose another name or tag, or delete it first", s.Name)
 	case err != nil && !errors.Is(err, repo.ErrNotFound) && !errors.Is(err, repo.ErrCorrupt):
 		return repo.Ref{}, err

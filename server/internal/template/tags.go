@@ -9,12 +9,14 @@ import (
 	"hash/crc32"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/google/uuid"
 
 	"aenv/repo"
 	"aenv/server/api"
+	"aenv/server/internal/fault"
 )
 
 // A template is the names NAME, NAME:TAG and NAME:BUILDID. The last kind expires,
@@ -118,6 +120,9 @@ type Release struct {
 	Began             time.Time
 	Manifest          repo.Digest
 	Size              Size
+	// Image and KeepOtherImages are a recipe's.
+	Image           string
+	KeepOtherImages bool
 }
 
 // Release names a build by its ID, and then moves to it the tags that wanted
@@ -136,6 +141,15 @@ func (c *Catalog) Release(ctx context.Context, r Release, wanted func() ([]strin
 	v := Version{repo.Ref{Manifest: r.Manifest, Labels: map[string]string{
 		labelBuild: r.BuildID, labelBuilt: r.Began.UTC().Format(time.RFC3339Nano), labelSize: fmt.Sprintf(sizeFormat, r.Size.CPUs, r.Size.MemoryMiB),
 	}}}
+	if whole, err := api.WholeName(r.Image); err == nil {
+		image, _ := Split(whole)
+		v.Labels[labelImage] = strings.TrimSuffix(image, "@sha256")
+	}
+	for _, old := range versions {
+		if other := old.Labels[labelImage]; r.KeepOtherImages && slices.Contains(tags, old.Tag()) && other != "" && other != v.Labels[labelImage] {
+			return fault.New(fault.ErrConflict, "%s is of the image %s: choose another name, or delete it first", old.Name, other)
+		}
+	}
 	if len(versions) > 0 && Head(versions).Public() {
 		v.Labels[labelPublic] = "true"
 	}
@@ -163,23 +177,32 @@ func (c *Catalog) moveTags(ctx context.Context, template string, versions []Vers
 	return nil
 }
 
-// AssignTags points tags of the target's template where the target does.
-func (c *Catalog) AssignTags(ctx context.Context, target string, tags []string) (buildID string, err error) {
-	template, tag := Split(target)
+// AssignTags points tags of a template, by default the target's, where the target does.
+func (c *Catalog) AssignTags(ctx context.Context, target, template string, tags []string) (buildID string, err error) {
+	source, tag := Split(target)
+	if _, own := Split(template); own != "" {
+		return "", fault.New(fault.ErrInvalid, "name must be a template's, without a tag")
+	}
+	template, tag = cmp.Or(template, source), cmp.Or(tag, api.DefaultTag)
 	if err := CheckTags(template, tags); err != nil {
 		return "", err
 	}
 	defer c.lock(template)()
-	versions, err := c.Versions(ctx, template)
+	versions, err := c.Versions(ctx, source)
 	if err != nil {
 		return "", err
 	}
-	tag = cmp.Or(tag, api.DefaultTag)
 	at := slices.IndexFunc(versions, func(v Version) bool { return v.Tag() == tag || v.BuildID() == tag })
 	if at < 0 {
 		return "", absent(target, repo.ErrNotFound)
 	}
-	return versions[at].BuildID(), c.moveTags(ctx, template, versions, versions[at], tags)
+	to := versions[at]
+	if delete(to.Labels, labelChecked); template != source {
+		if versions, err = c.Versions(ctx, template); err != nil {
+			return "", err
+		}
+	}
+	return to.BuildID(), c.moveTags(ctx, template, versions, to, tags)
 }
 
 // RemoveTags removes those of the tags that a template has.

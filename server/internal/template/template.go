@@ -21,6 +21,7 @@ import (
 
 	"aenv/blockdev/registry"
 	"aenv/repo"
+	"aenv/server/api"
 	"aenv/server/internal/fault"
 	"aenv/server/internal/machine"
 )
@@ -47,6 +48,8 @@ type Template struct {
 	SandboxID string
 	// Plain says that no process of its own runs in it.
 	Plain bool
+	// Importing and Booting are how long the caller has waited for those.
+	Importing, Booting time.Duration
 	// captured says that it is a sandbox's memory, and not a disk's first boot.
 	captured bool
 }
@@ -79,18 +82,20 @@ type Catalog struct {
 	lastSeen  *lru.Cache[string, bootKey]             // what names pointed at; only a guess
 	modules   atomic.Pointer[repo.Digest]
 
-	ctx      context.Context // of all flights
-	cancel   context.CancelFunc
-	working  sync.WaitGroup
-	mu       sync.Mutex
-	flights  map[string]*flight
-	followed map[string]time.Time // booted names, and when each was last used
-	warming  sync.Mutex           // one template is warmed at a time
+	ctx       context.Context // of all flights
+	cancel    context.CancelFunc
+	working   sync.WaitGroup
+	mu        sync.Mutex
+	flights   map[string]*flight
+	followed  map[string]time.Time  // booted names, and when each was last used
+	preparing map[*time.Time]string // see note
+	warming   sync.Mutex            // one template is warmed at a time
 }
 
 // NewCatalog returns the catalog of a repository.
 func NewCatalog(r *repo.Repo, host *machine.Host, opts Options) *Catalog {
 	c := &Catalog{repo: r, host: host, opts: opts, imports: semaphore.NewWeighted(maxImports), flights: map[string]*flight{}, followed: map[string]time.Time{}}
+	c.preparing = map[*time.Time]string{}
 	// These fail only for a size below one.
 	c.manifests, _ = lru.New[repo.Digest, *repo.Manifest](remembered)
 	c.lastSeen, _ = lru.New[string, bootKey](remembered)
@@ -98,7 +103,8 @@ func NewCatalog(r *repo.Repo, host *machine.Host, opts Options) *Catalog {
 	return c
 }
 
-// Find returns what a name points at: NAME, NAME:TAG or NAME:BUILDID.
+// Find returns what a name points at: NAME, NAME:TAG or NAME:BUILDID, or else the
+// whole name of the image that it may be.
 func (c *Catalog) Find(ctx context.Context, name string) (repo.Ref, error) {
 	if strings.HasPrefix(name, cacheDir) { // what was pulled with a login is there
 		return repo.Ref{}, absent(name, repo.ErrNotFound)
@@ -106,6 +112,14 @@ func (c *Catalog) Find(ctx context.Context, name string) (repo.Ref, error) {
 	ref, err := c.repo.Resolve(ctx, name)
 	if template, tag := Split(name); errors.Is(err, repo.ErrNotFound) && IsBuildID(tag) {
 		ref, err = c.findTagged(ctx, template, tag)
+	}
+	if errors.Is(err, repo.ErrNotFound) || errors.Is(err, repo.ErrInvalid) {
+		if whole, invalid := api.WholeName(name); invalid == nil && whole != name && repo.CheckName(whole) == nil {
+			ref, err = c.repo.Resolve(ctx, whole)
+		}
+	}
+	if err == nil && Follows(ref) && (!c.opts.Images || !IsImage(name)) {
+		err = repo.ErrNotFound
 	}
 	return ref, absent(name, err)
 }
@@ -124,17 +138,27 @@ func absent(name string, err error) error {
 // Get returns the named template, booting it if need be. Callers that ask for
 // the same boot share it, and it goes on if they leave.
 func (c *Catalog) Get(ctx context.Context, name string, size Size) (Template, error) {
-	return c.get(ctx, name, size, Changes{})
+	return c.get(ctx, name, size, Changes{}, false)
 }
 
-func (c *Catalog) get(ctx context.Context, name string, size Size, ch Changes) (Template, error) {
+// GetOrPull is Get with changes, for a name that FindOrPull takes.
+func (c *Catalog) GetOrPull(ctx context.Context, name string, size Size, ch Changes) (Template, error) {
+	return c.get(ctx, name, size, ch, true)
+}
+
+func (c *Catalog) get(ctx context.Context, name string, size Size, ch Changes, pull bool) (Template, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	look := &lookups{catalog: c, ctx: ctx}
 	if last, ok := c.lastSeen.Get(name); ok {
 		look.expect(bootKey{last.disk, size.or(last.size)})
 	}
+	var importing time.Duration
 	ref, err := c.Find(ctx, name)
+	if began := time.Now(); pull && c.outdated(name, ref, err) {
+		ref, err = c.pullByName(ctx, name, err)
+		importing = time.Since(began)
+	}
 	if err != nil {
 		return Template{}, err
 	}
@@ -150,14 +174,18 @@ func (c *Catalog) get(ctx context.Context, name string, size Size, ch Changes) (
 	own = c.sizeOf(m)
 	c.lastSeen.Add(name, bootKey{ref.Manifest, own})
 	t, err := c.describe(ref.Name, ref.Manifest, m, size)
-	if t.SandboxID = ref.Labels[labelSandbox]; err != nil || m.Machine != nil {
+	if t.SandboxID, t.Importing = ref.Labels[labelSandbox], importing; err != nil || m.Machine != nil {
 		return t, err
 	}
 	look.expect(bootKey{ref.Manifest, size.or(own)})
 	c.watchReads(ctx, t, m)
 	booted, err := look.booted()
-	if errors.Is(err, repo.ErrNotFound) {
+	if began := time.Now(); errors.Is(err, repo.ErrNotFound) {
 		booted, err = c.bootOnce(ctx, t, BootOptions{})
+		t.Booting = time.Since(began)
+	}
+	if whole, _ := api.WholeName(name); whole == ref.Name {
+		t.Name = name // as its sandboxes are looked for
 	}
 	if t.Manifest = booted; err != nil {
 		return Template{}, fmt.Errorf("boot template %s: %w", name, err)

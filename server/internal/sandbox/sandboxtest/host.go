@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"maps"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -300,6 +301,8 @@ func (m *handle) Capture(c machine.Capture) (capture string, _ error) {
 	}
 	return capture, nil
 }
+
+func (*handle) Dial(context.Context, int) (net.Conn, error) { return nil, syscall.ECONNREFUSED }
 
 func (m *handle) RoundTrip(r *http.Request) (*http.Response, error) {
 	if r.URL.Port() == ClosedPort {
