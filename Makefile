@@ -1,6 +1,6 @@
 # Every target sets up what it needs on Debian 12 or 13 and Ubuntu 22.04 or 24.04.
 
-.PHONY: help chaos build install dist run cluster demo test test-kvm test-compat test-docker test-ship bench bench-real bench-cluster bench-density bench-idle bench-kvm bench-storage bench-cold bench-disk lint cross
+.PHONY: help chaos build install dist run cluster demo test test-kvm test-compat test-docker test-harnesses test-ship bench bench-real bench-cluster bench-density bench-idle bench-kvm bench-storage bench-cold bench-disk lint cross
 .NOTPARALLEL:
 
 # In a pattern, $ is an anchor and no variable.
@@ -41,6 +41,9 @@ test-compat: ## run Harbor and the code-interpreter SDK against a node (root or 
 
 test-docker: ## run Docker, podman and systemd in guests, and compare builds with buildah's (root or sudo)
 	@deploy/make/test-docker.sh
+
+test-harnesses: ## run Docker's clients, SWE-bench, mini-swe-agent and SWE-ReX on `aenv docker` (root or sudo)
+	@deploy/make/test-harnesses.sh
 
 test-ship: ## install and run the packages, the image, the Compose stack and the manifests (root or sudo)
 	@deploy/make/test-ship.sh

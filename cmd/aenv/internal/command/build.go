@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -13,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"aenv/cmd/aenv/internal/buildcontext"
-	"aenv/cmd/aenv/internal/ui"
 	"aenv/internal/textfile"
 	"aenv/server/api"
 )
@@ -102,35 +100,4 @@ func addSecret(secrets map[string][]byte, text string) (err error) {
 		return fmt.Errorf("a secret has at most %d KiB", maxSecret>>10)
 	}
 	return err
-}
-
-// sendContext uploads what the build needs and the node lacks, and notes the hashes in the recipe.
-func (a *app) sendContext(ctx context.Context, build api.CreatedBuild, recipe api.Recipe, files *buildcontext.Context) error {
-	paths, err := ui.While("Reading the Dockerfile", func() ([]string, error) { return a.api.ContextPaths(ctx, build.TemplateID, build.BuildID, recipe) })
-	if err != nil {
-		return err
-	}
-	recipe.FromDockerfile.Context = map[string]string{}
-	for _, path := range paths {
-		if recipe.FromDockerfile.Context[path], err = a.sendPart(ctx, build.TemplateID, files, path); err != nil {
-			_ = a.api.StartBuild(context.WithoutCancel(ctx), build.TemplateID, build.BuildID, recipe) // it fails at once, and does not stay waiting
-			return fmt.Errorf("%s of the context: %w", path, err)
-		}
-	}
-	return nil
-}
-
-func (a *app) sendPart(ctx context.Context, template string, files *buildcontext.Context, path string) (hash string, _ error) {
-	part, err := ui.While("Reading the context", func() (buildcontext.Part, error) { return files.Pack(ctx, path) })
-	if err != nil {
-		return "", err
-	}
-	defer part.Close()
-	upload, err := a.api.FindUpload(ctx, template, part.Hash)
-	if err != nil || upload.Present {
-		return part.Hash, err
-	}
-	progress := ui.Start("Uploading", part.Size)
-	defer progress.Finish()
-	return part.Hash, a.api.Upload(ctx, upload, io.TeeReader(part.Reader(), progress), part.Size)
 }

@@ -5,6 +5,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"testing"
 
@@ -101,4 +102,17 @@ func TestProbe(t *testing.T) {
 	out, err := exec.Command("sh", "-c", script).Output()
 	require.Error(t, err)
 	require.Contains(t, string(out), "nothing listens on port")
+}
+
+func TestAFileOfImages(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "images")
+	read := func(text string) ([]string, error) {
+		require.NoError(t, os.WriteFile(file, []byte(text), 0o600))
+		return imagesToWarm([]string{"python"}, file)
+	}
+	images, err := read("\uFEFF# a set\r\n\u00a0docker://python:latest \r\n\r\nhost.test:5000/a/b:1\t# ours")
+	require.NoError(t, err)
+	require.Equal(t, []string{"docker.io/library/python:latest", "host.test:5000/a/b:1"}, images)
+	_, err = read("one\ntwo words")
+	require.ErrorContains(t, err, `images:2: "two words" is no image's name`)
 }

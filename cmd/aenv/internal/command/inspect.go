@@ -81,6 +81,7 @@ func (a *app) snapshotDiffCommand() *cobra.Command {
 		return list(a, all, []string{"PATH", "CHANGE"}, func(c api.FileChange) []string { return []string{c.Path, c.Kind} })
 	})
 	cmd.Flags().BoolVarP(&patches, "patch", "p", false, "print a patch, for 'git apply' in that directory")
+	cmd.Flags().BoolVar(&scope.GitIgnore, "gitignore", false, "leave out the files that git ignores in TO")
 	return cmd
 }
 

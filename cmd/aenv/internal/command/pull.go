@@ -20,12 +20,13 @@ func (a *app) pullCommand() *cobra.Command {
 		Example: "  aenv pull python:3.13-slim\n  aenv pull nginx --name web --start-cmd nginx --probe 80",
 	}, func(ctx context.Context, args []string) error {
 		image := strings.TrimPrefix(args[0], "docker://")
+		recipe := api.Recipe{FromImage: image, KeepOtherImages: b.name == ""}
 		if b.name == "" {
 			var tags []string
 			b.name, tags = nameOf(image)
 			b.tags = append(tags, b.tags...)
 		}
-		return a.submit(ctx, b, api.Recipe{FromImage: image}, nil)
+		return a.submit(ctx, b, recipe, nil)
 	})
 	b.addTo(cmd, "(default: from the image's)")
 	return cmd

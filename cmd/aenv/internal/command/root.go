@@ -22,8 +22,9 @@ type app struct {
 	flags  config.Node
 	format format
 
-	node config.Node
-	api  *client.Client
+	node      config.Node
+	api       *client.Client
+	transport *http.Transport // of api
 
 	// While attached is set, Ctrl-C and Ctrl-\ go to interrupts.
 	attached   atomic.Bool
@@ -67,8 +68,8 @@ func (a *app) root(version string) *cobra.Command {
 	group("Sandboxes", a.startCommand(), a.connectCommand(), a.execCommand(), a.uploadCommand(), a.downloadCommand(), a.lsCommand(),
 		a.pauseCommand(), a.resumeCommand(), a.timeoutCommand(), a.rmCommand(), a.endingCommand())
 	group("Search trees", a.forkCommand(), a.checkpointCommand(), a.rollbackCommand(), a.treeCommand())
-	group("Templates", a.pullCommand(), a.buildCommand(), a.templateCommand(), a.snapshotCommand())
-	root.AddCommand(a.nodeCommand(), a.authCommand())
+	group("Templates", a.warmCommand(), a.pullCommand(), a.buildCommand(), a.templateCommand(), a.snapshotCommand())
+	root.AddCommand(a.dockerCommand(), a.nodeCommand(), a.authCommand())
 	return root
 }
 
@@ -150,6 +151,10 @@ func (a *app) dial() (err error) {
 	if transport.TLSClientConfig, err = a.node.TLS(); err != nil {
 		return err
 	}
-	a.api = client.New(a.node.URL, a.node.APIKey, client.WithTransport(transport), client.WithSandboxURL(cmp.Or(a.node.SandboxURL, a.node.URL)))
+	a.transport, a.api = transport, a.clientOn(transport)
 	return nil
+}
+
+func (a *app) clientOn(transport http.RoundTripper) *client.Client {
+	return client.New(a.node.URL, a.node.APIKey, client.WithTransport(transport), client.WithSandboxURL(cmp.Or(a.node.SandboxURL, a.node.URL)))
 }

@@ -67,7 +67,7 @@ func listens(port uint64) string {
 }
 
 func (b *buildFlags) request() api.NewBuild {
-	name, tag, _ := strings.Cut(b.name, ":")
+	name, tag := api.SplitName(b.name)
 	tags := []string{cmp.Or(tag, api.DefaultTag)}
 	for _, tag := range b.tags {
 		if !slices.Contains(tags, tag) {
@@ -90,7 +90,7 @@ func (a *app) submit(ctx context.Context, b *buildFlags, recipe api.Recipe, file
 	}
 	build, err := a.api.CreateBuild(ctx, b.request())
 	if err == nil && files != nil {
-		err = a.sendContext(ctx, build, recipe, files)
+		err = files.Send(ctx, a.api, build, recipe)
 	}
 	if err == nil {
 		err = a.api.StartBuild(ctx, build.TemplateID, build.BuildID, recipe)

@@ -49,7 +49,7 @@ func (a *app) templateWatchCommand() *cobra.Command {
 		Short:             "Show the log of a template's latest build, until it ends",
 		ValidArgsFunction: inTurn(a.live(a.templateNames)),
 	}, func(ctx context.Context, args []string) error {
-		name, _, _ := strings.Cut(args[0], ":")
+		name, _ := api.SplitName(args[0])
 		builds, err := a.api.Builds(ctx, name)
 		if err != nil {
 			return err

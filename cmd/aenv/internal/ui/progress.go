@@ -3,6 +3,7 @@ package ui
 import (
 	"fmt"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,6 +22,7 @@ type Progress struct {
 	label    string
 	start    time.Time
 	total    int64
+	status   func(done, total int64, elapsed time.Duration) string
 	done     atomic.Int64
 	finished chan struct{}
 	drawing  sync.WaitGroup
@@ -30,8 +32,13 @@ type Progress struct {
 }
 
 // Start begins to show progress towards total bytes, where 0 is unknown.
-func Start(label string, total int64) *Progress {
-	p := &Progress{label: Printable(label), total: total, start: time.Now(), finished: make(chan struct{})}
+func Start(label string, total int64) *Progress { return begin(label, total, status) }
+
+// StartBar begins to show a bar of so many items, which Add fills.
+func StartBar(label string, total int) *Progress { return begin(label, int64(total), bar) }
+
+func begin(label string, total int64, status func(done, total int64, elapsed time.Duration) string) *Progress {
+	p := &Progress{label: Printable(label), total: total, status: status, start: time.Now(), finished: make(chan struct{})}
 	if IsTerminal(os.Stderr) && os.Getenv("TERM") != "dumb" {
 		p.drawing.Go(p.redraw)
 	}
@@ -49,6 +56,9 @@ func (p *Progress) Write(b []byte) (int, error) {
 	p.done.Add(int64(len(b)))
 	return len(b), nil
 }
+
+// Add counts items as done.
+func (p *Progress) Add(items int64) { p.done.Add(items) }
 
 // Done is the number of bytes written.
 func (p *Progress) Done() int64 { return p.done.Load() }
@@ -91,7 +101,7 @@ func (p *Progress) redraw() {
 }
 
 func (p *Progress) draw() {
-	line := []rune(p.label + " " + status(p.done.Load(), p.total, time.Since(p.start)))
+	line := []rune(p.label + " " + p.status(p.done.Load(), p.total, time.Since(p.start)))
 	if width, _, err := term.GetSize(int(os.Stderr.Fd())); err == nil && width > 0 {
 		line = line[:min(len(line), width-1)] // a line that wraps cannot be redrawn
 	}
@@ -110,4 +120,9 @@ func status(done, total int64, elapsed time.Duration) string {
 		text += fmt.Sprintf(" of %s (%d%%)", Size(total), done*100/total)
 	}
 	return fmt.Sprintf("%s, %s/s", text, Size(int64(float64(done)/elapsed.Seconds())))
+}
+
+func bar(done, total int64, elapsed time.Duration) string {
+	const width = 20
+	return fmt.Sprintf("[%-*s] %d of %d (%.0f s)", width, strings.Repeat("#", int(done*width/total)), done, total, elapsed.Seconds())
 }
