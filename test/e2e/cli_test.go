@@ -187,3 +187,11 @@ func TestCLIExec(t *testing.T) {
 	require.EqualError(t, cmd.Wait(), "exit status 141")
 	noneLeft()
 }
+
+func TestCLIExecSaysWhatEndedACommand(t *testing.T) {
+	t.Parallel()
+	u := newCLIUser(t)
+	id := u.start()
+	u.fails(137, "its timeout passed", "exec", "--timeout", "1", id, "sleep", "1d")
+	u.fails(125, "has ended (kernel_panic)", "exec", "-u", "root", id, "sh", "-c", "sleep 1; echo c >/proc/sysrq-trigger")
+}

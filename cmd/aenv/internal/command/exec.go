@@ -15,6 +15,7 @@ import (
 func (a *app) execCommand() *cobra.Command {
 	var s session.Session
 	var interactive, noStdin bool
+	var timeout seconds
 	env := pairs{inherit: true}
 	cmd := a.withNode(&cobra.Command{
 		Use:   "exec SANDBOX COMMAND [ARG...]",
@@ -31,7 +32,7 @@ func (a *app) execCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		s.Command.Args, s.Command.Env = args[1:], env.values
+		s.Command.Args, s.Command.Env, s.Command.Timeout = args[1:], env.values, timeout.duration()
 		s.Command.Stdin = !noStdin && (interactive || s.Terminal || !ui.IsTerminal(os.Stdin))
 		return a.attach(ctx, l, s)
 	})
@@ -42,6 +43,7 @@ func (a *app) execCommand() *cobra.Command {
 	f.StringVarP(&s.Command.User, "user", "u", "", "run it as this `user` (default: the template's)")
 	f.StringVarP(&s.Command.Dir, "workdir", "w", "", "run it in this `directory` (default: the template's)")
 	f.VarP(&env, "env", "e", "a variable, where a bare KEY passes on yours; may be repeated")
+	f.Var(&timeout, "timeout", "kill it and its descendants after so long (default: never)")
 	f.SetInterspersed(false)
 	acceptSynonyms(cmd)
 

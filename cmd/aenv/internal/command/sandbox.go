@@ -123,7 +123,13 @@ func (a *app) fate(ctx context.Context, id string) (text string, isRunning bool)
 	info, err := a.api.Get(ctx, id)
 	switch {
 	case isStatus(err, http.StatusNotFound):
-		return fmt.Sprintf("sandbox %s has been deleted", id), false
+		e, err := a.api.Ending(ctx, id)
+		if err != nil {
+			return fmt.Sprintf("sandbox %s no longer exists", id), false
+		} else if e.Reason == api.Deleted && !e.Infrastructure {
+			return fmt.Sprintf("sandbox %s has been deleted", id), false
+		}
+		return fmt.Sprintf("sandbox %s has ended (%s%s): %s", id, e.Reason, map[bool]string{true: ", the service's fault"}[e.Infrastructure], ui.Printable(e.Message)), false
 	case err != nil:
 		return "", false
 	case info.State == paused:

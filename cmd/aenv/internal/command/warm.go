@@ -89,7 +89,7 @@ func imagesToWarm(args []string, file string) (images []string, err error) {
 		return nil, err
 	}
 	seen := map[string]bool{}
-	for i, line := range append(args, strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), "\n")...) {
+	for i, line := range append(args, strings.Split(text, "\n")...) {
 		line, _, _ = strings.Cut(line, "#")
 		if line = strings.TrimSpace(line); line == "" {
 			continue
