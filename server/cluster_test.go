@@ -57,6 +57,7 @@ func TestACluster(t *testing.T) {
 		}
 		return len(seen) == 2
 	})
+	testJob(t, g)
 	testProxy(t, g)
 
 	b := g.create("base")

@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -227,6 +228,13 @@ func (vm *fakeVM) run(script string) (string, error) {
 	case "read-all":
 		_, err := os.ReadFile(vm.spec.Disks[0])
 		return "", err
+	case "kill-for-memory":
+		var console []byte
+		count, _ := strconv.Atoi(text)
+		for pid := range count {
+			console = fmt.Appendf(console, "[ 1.0] Out of memory: Killed process %d (\x1b[2J) total-vm:9kB, anon-rss:2kB, file-rss:0kB\n", pid)
+		}
+		return "", os.WriteFile(filepath.Join(vm.spec.Dir, "console.log"), console, 0o600)
 	case "panic":
 		err := os.WriteFile(filepath.Join(vm.spec.Dir, "console.log"), []byte("Kernel panic - not syncing: \x1b"+text+strings.Repeat("\ntrace", 50)), 0o600)
 		vm.exit(errors.Join(runtime.ErrGuestExit, err))

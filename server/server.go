@@ -89,6 +89,7 @@ func Run(ctx context.Context, c Config, options Options) (err error) {
 	chores.Go(func() { n.keepPools(background) })
 	chores.Go(func() { replies.Expire(background) })
 	chores.Go(func() { n.survey.Run(background, n.repo, options.Log) })
+	chores.Go(func() { n.meter.KeepHistory(background) })
 	chores.Go(func() { n.meter.Report(background, statusInterval) })
 	remote := overlaybd.NewRemote(c.Registry, nil)
 	defer remote.Close()

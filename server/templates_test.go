@@ -2,6 +2,7 @@ package server
 
 import (
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -45,11 +46,15 @@ func serveImage(t *testing.T, path string, files map[string]string, admit func(h
 	}))
 	t.Cleanup(server.Close)
 	host := server.Listener.Addr().String()
-	image := must(mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"}}))(t)
-	image = must(mutate.AppendLayers(image, static.NewLayer(tarOf(t, files), types.DockerUncompressedLayer)))(t)
-	require.NoError(t, remote.Write(must(name.ParseReference(host+path))(t), image))
+	pushImage(t, host+path, files)
 	pushed.Store(true)
 	return host
+}
+
+func pushImage(t *testing.T, reference string, files map[string]string) {
+	image := must(mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"}}))(t)
+	image = must(mutate.AppendLayers(image, static.NewLayer(tarOf(t, files), types.DockerUncompressedLayer)))(t)
+	require.NoError(t, remote.Write(must(name.ParseReference(reference))(t), image))
 }
 
 // withImage returns a node, and an image in a registry that it may pull from.
@@ -223,10 +228,12 @@ func TestAnImageIsKeptUnderItsWholeName(t *testing.T) {
 	go func() {
 		defer close(release)
 		<-asked
-		all, _ := n.Templates(n.ctx)
-		assert.True(t, slices.ContainsFunc(all, func(t api.Template) bool {
-			return t.TemplateID == "docker.io/team/app" && t.BuildStatus == api.BuildBuilding
-		}), all)
+		for _, list := range []func(context.Context) ([]api.Template, error){n.Templates, n.InProgress} {
+			all, _ := list(n.ctx)
+			assert.True(t, slices.ContainsFunc(all, func(t api.Template) bool {
+				return t.TemplateID == "docker.io/team/app" && t.BuildStatus == api.BuildBuilding
+			}), all)
+		}
 	}()
 	require.Regexp(t, `^import;dur=[\d.]+, boot;dur=`, n.expect(create, `201 .*"alias":"team/app:1"`).Get(api.HeaderTiming))
 	require.NotContains(t, n.expect(create, "201").Get(api.HeaderTiming), "boot")

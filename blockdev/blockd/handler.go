@@ -58,6 +58,15 @@ func newHandler(s *server, self settings, exiting <-chan struct{}) http.Handler 
 		"harm": func(_ context.Context, in *request) (any, error) {
 			return s.harm(in.Run)
 		},
+		"disk-use": func(_ context.Context, in *request) (any, error) {
+			return s.diskUse(in.Run)
+		},
+		"staged-bytes": func(_ context.Context, in *request) (any, error) {
+			return s.area.StagedBytes(in.Capture)
+		},
+		"take-stored": func(_ context.Context, in *request) (any, error) {
+			return s.area.TakeStored(in.Capture)
+		},
 		"peers": func(_ context.Context, in *request) (any, error) {
 			return nil, s.setPeers(in.Peers)
 		},

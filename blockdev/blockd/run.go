@@ -38,6 +38,7 @@ type run struct {
 	opened         time.Time
 	diskFailures   failures
 	memoryFailures atomic.Pointer[failures] // its source's
+	quota          atomic.Pointer[stack.Quota]
 
 	mu      sync.Mutex // held throughout each call
 	source  *source    // nil unless the run is open
@@ -49,7 +50,6 @@ type run struct {
 	memoryBytes int64
 	disks       []*stack.Stack
 	readers     []*stack.Ahead // one for each disk
-	quota       *stack.Quota
 	served      []*disk
 }
 
@@ -117,12 +117,12 @@ func (s *server) serveMemory(ctx context.Context, r *run, patched bool) (out ope
 }
 
 func (s *server) serveDisks(name string, r *run, counted bool) (paths []string, err error) {
-	r.quota = stack.NewQuota(s.diskQuota, r.lineage, r.disks)
+	r.quota.Store(stack.NewQuota(s.diskQuota, r.lineage, r.disks))
 	recording := r.source.recording
 	for i, volume := range r.disks {
 		reader, d := stack.NewAhead(volume, s.cache, 0, r.source.warmer.missed), new(disk)
 		r.readers = append(r.readers, reader)
-		reads := &diskReads{Device: noted{bounded{reader, r.quota, d}, &r.diskFailures}, memoryBytes: r.memoryBytes}
+		reads := &diskReads{Device: noted{bounded{reader, r.quota.Load(), d}, &r.diskFailures}, memoryBytes: r.memoryBytes}
 		if r.reads = append(r.reads, reads); counted && volume.Name() == repo.RootVolume {
 			_, root := r.lineage.Layer(repo.RootVolume).View(nil)
 			reads.demand = s.demandOf(*root)

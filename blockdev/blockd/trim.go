@@ -63,7 +63,7 @@ func (s *server) discard(ctx context.Context, name string, free Written) error {
 	ctx, stop := r.bound(ctx)
 	defer stop()
 	freed, err := r.disks[free.Disk].Discard(free.Mark, free.Ranges)
-	if freed > 0 && r.quota.HasRoom() {
+	if freed > 0 && r.quota.Load().HasRoom() {
 		for _, d := range r.served {
 			d.madeRoom(ctx)
 		}

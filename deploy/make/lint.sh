@@ -28,8 +28,8 @@ lint_go() (
   env -C "$TOOLS/lint/source" GOLANGCI_LINT_CACHE="$TOOLS/lint/cache" "$GOLANGCI_LINT" run --allow-parallel-runners ./...
 )
 
-# Tests need no annotations.
-mapfile -t typed < <(find . -name '.?*' -prune -o -path ./templates -prune -o -name '*.py' ! -name 'test_*.py' ! -name conftest.py -print)
+# Tests need no annotations. test-compat.sh checks the part that needs Harbor.
+mapfile -t typed < <(find . -name '.?*' -prune -o -path ./templates -prune -o -path ./python/aenv/harbor -prune -o -name '*.py' ! -name 'test_*.py' ! -name conftest.py -print)
 
 # Node.js finds packages only above the source, so TypeScript is checked in a copy.
 scratch=$(mktemp -d)

@@ -19,6 +19,7 @@ need_packages apt-utils buildah
 deploy/assets.sh "$ASSETS" rootfs
 apt_update
 ensure "$TOOLS/guest-packages" "$(cat "$ASSETS/rootfs.tar.recipe")" download_packages 'docker.io ~n^docker-cli$|~n^docker-compose$|~n^docker-compose-v2$ podman systemd'
+need_compat_python
 
-export AENV_TEST_PACKAGES=$TOOLS/guest-packages
+export AENV_TEST_COMPAT_PYTHON=$COMPAT_PYTHON AENV_TEST_PACKAGES=$TOOLS/guest-packages
 PKG=./test/e2e RUN=${RUN:-^TestDocker} exec deploy/make/test.sh qemu -timeout=2h

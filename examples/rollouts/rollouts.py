@@ -4,13 +4,13 @@ import os
 import re
 import sys
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import httpx
-from e2b import CommandExitException, Sandbox
+from e2b import CommandExitException, SandboxException
+
+from aenv import InfrastructureError, Node, Sandbox
 
 if not all(os.environ.get(f"E2B_{name}") for name in ("API_URL", "SANDBOX_URL", "DOMAIN", "API_KEY")):
     sys.exit("set the four E2B_* variables that a node prints")
@@ -35,13 +35,6 @@ ROLLOUTS = {
     "recovering": [INCLUSIVE, "rm -rf .git intervals.py", FURTHEST],
 }
 
-# The routes that the SDK lacks.
-node = httpx.Client(base_url=os.environ["E2B_API_URL"], headers={"X-API-Key": os.environ["E2B_API_KEY"]}, timeout=600)
-
-
-def call(method: str, path: str, **options: Any) -> Any:
-    return node.request(method, path, **options).raise_for_status().json()
-
 
 def run(sandbox: Sandbox, script: str) -> tuple[bool, str]:
     try:
@@ -50,92 +43,57 @@ def run(sandbox: Sandbox, script: str) -> tuple[bool, str]:
         return False, failure.stdout
 
 
-def fork(sandbox: Sandbox, count: int) -> list[Sandbox]:
-    children = []
-    for child in sandbox.fork(count=count, timeout=LIFE, request_timeout=600):
-        if isinstance(child, Exception):
-            raise child
-        children.append(child)
-    return children
-
-
-def set_up(sandbox: Sandbox) -> None:
-    for file in PROJECT.glob("*.py"):
-        sandbox.files.write(f"{WORK}/{file.name}", file.read_text())
-    done, output = run(sandbox, "git init -q; git add .; git -c user.name=aenv -c user.email= commit -qm 'Add merge'")
-    assert done, output
-
-
-def think(sandbox: Sandbox) -> None:
-    """Takes as long as a model would: at least until the node has paused the sandbox."""
-    while not call("GET", f"/sandboxes/{sandbox.sandbox_id}").get("idle"):
-        time.sleep(0.5)
-
-
 def grade(sandbox: Sandbox) -> float:
     """Runs our own copy of the tests in a fork, so that the rollout neither edits them nor sees them run."""
-    with fork(sandbox, 1)[0] as judge:
+    with sandbox.branch(timeout=LIFE)[0] as judge:
         judge.files.write(f"{WORK}/test_intervals.py", (PROJECT / "test_intervals.py").read_text())
         _, output = run(judge, "python3 -m unittest -v")
     return len(re.findall(r"\.\.\. ok$", output, re.MULTILINE)) / TESTS
 
 
-@dataclass
-class Result:
-    name: str
-    sandbox: Sandbox
-    rollbacks: int = 0
-    reward: float | None = None  # None if it must not be trained on
-
-
-def play(result: Result) -> None:
-    path = f"/sandboxes/{result.sandbox.sandbox_id}"
+def play(name: str, sandbox: Sandbox) -> float | None:
+    """Returns the reward, or None if the rollout must not be trained on."""
     try:
-        for step in ROLLOUTS[result.name]:
-            checkpoint = call("POST", f"{path}/checkpoints", json={"name": f"before {step}"})
-            think(result.sandbox)
-            sound, _ = run(result.sandbox, f"{step} && python3 -Bc 'import intervals'")
-            if not sound:
-                call("POST", f"{path}/rollback", json={"checkpointID": checkpoint["checkpointID"]})
-                result.rollbacks += 1
-        result.reward = grade(result.sandbox)
-    except Exception:
-        ending = node.get(f"{path}/ending")
-        if not ending.is_success:
-            raise
-        result.reward = None if ending.json()["infrastructure"] else 0
+        for step in ROLLOUTS[name]:
+            checkpoint = sandbox.checkpoint(f"before {step}")
+            while not sandbox.status().idle:  # the model thinks
+                time.sleep(0.5)
+            if not run(sandbox, f"{step} && python3 -Bc 'import intervals'")[0]:
+                print(f"{name} takes a step back")
+                sandbox.rollback(checkpoint)
+        return grade(sandbox)
+    except InfrastructureError:
+        return None
+    except SandboxException:  # it has wrecked its own machine
+        return 0
 
 
-def main() -> None:
+def main(node: Node, job: dict[str, str]) -> None:
     # Forks inherit the policy: each is paused a second after its last command, and woken by the next.
-    source = Sandbox.create(timeout=LIFE, metadata={"aenv.idlePauseSeconds": "1"}, request_timeout=600)
-    group: list[Result] = []
-    snapshots: list[str] = []
-    try:
-        set_up(source)
-        print(f"before any patch: reward {grade(source):.2f}")
-        snapshots.append(source.create_snapshot().snapshot_id)
-        group = [Result(*pair) for pair in zip(ROLLOUTS, fork(source, len(ROLLOUTS)), strict=True)]
-        with ThreadPoolExecutor(len(group)) as pool:
-            list(pool.map(play, group))
-        for result in group:
-            reward = "dropped" if result.reward is None else f"{result.reward:.2f}"
-            print(f"{result.name:<10}  reward {reward}  rollbacks {result.rollbacks}")
+    source = Sandbox.start(timeout=LIFE, idle_pause=1, metadata=job)
+    for file in PROJECT.glob("*.py"):
+        source.files.write(f"{WORK}/{file.name}", file.read_text())
+    source.commands.run("git init -q; echo __pycache__ >.gitignore", cwd=WORK)
+    print(f"before any patch: reward {grade(source):.2f}")
+    before = source.snapshot()
 
-        winner = max(group, key=lambda result: result.reward or 0)
-        snapshots.append(winner.sandbox.create_snapshot().snapshot_id)
-        winner.sandbox.kill()
-        query = {"from": snapshots[0], "path": WORK, "patch": True}
-        diff = call("GET", f"/snapshots/{snapshots[1]}/diff", params=query)
-        assert diff["flushed"]
-        print(f"\nThe winner is {winner.name}. Its diff, read from its snapshot:\n")
-        print("".join(change.get("patch", "") for change in diff["changes"] if change["path"].endswith(".py")))
-    finally:
-        for sandbox in [source, *(result.sandbox for result in group)]:
-            sandbox.kill()
-        for snapshot in snapshots:
-            Sandbox.delete_snapshot(snapshot)
+    group = dict(zip(ROLLOUTS, source.branch(len(ROLLOUTS), timeout=LIFE), strict=True))
+    with ThreadPoolExecutor(len(group)) as pool:
+        rewards = dict(zip(group, pool.map(play, group, group.values()), strict=True))
+    for name, reward in rewards.items():
+        print(f"{name:<10}  reward", "dropped" if reward is None else f"{reward:.2f}")
+
+    winner = max(rewards, key=lambda name: rewards[name] or 0)
+    after = group[winner].snapshot()
+    node.kill_all(job)
+    print(f"\nThe winner is {winner}. Its diff, read from its snapshot:\n")
+    print(node.diff(before, after, WORK, gitignore=True).patch)
 
 
 if __name__ == "__main__":
-    main()
+    node, job = Node(), {"job": uuid.uuid4().hex}
+    try:
+        main(node, job)
+    finally:
+        node.kill_all(job)
+        node.delete_snapshots(job)

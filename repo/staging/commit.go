@@ -258,6 +258,8 @@ func (a *Area) finish(uploads []*upload, stored bool) {
 	defer a.unlock()
 	for _, u := range uploads {
 		if stored {
+			_, base := u.layer.chain()
+			u.layer.stored, base.stored = u.added+base.stored, 0
 			a.releaseForm(u.layer.form.Swap(&form{volume: u.volume}))
 		}
 		close(u.layer.busy)

@@ -59,6 +59,7 @@ type Layer struct {
 	refs   int           // lineages, captures, commits and staged layers above
 	shared bool          // never merged into a layer above
 	busy   chan struct{} // set during its upload, and closed afterwards
+	stored int64         // by its upload and those below it, until TakeStored
 }
 
 // form has a file and the layer below it, or else a volume.

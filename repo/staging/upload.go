@@ -32,6 +32,7 @@ type upload struct {
 	pages  map[uint64]page              // by their sums; nil if nothing is borrowed
 	disks  []*upload                    // of the same capture, if this is its memory
 	loans  []loan                       // the new chunks
+	added  int64                        // by all the uploads of its round, if it is the first
 }
 
 // haste says whether an upload takes every core, or gives way to guests.
@@ -71,6 +72,7 @@ func (a *Area) upload(ctx context.Context, uploads []*upload, speed haste) error
 		return err
 	}
 	crash.At("upload.flushed")
+	uploads[0].added = w.Stats().StoredBytes
 	var roots repo.Roots
 	for _, u := range uploads {
 		a.lender.offer(u)

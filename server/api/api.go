@@ -34,6 +34,19 @@ const MetadataIdlePause = "aenv.idlePauseSeconds"
 // MetadataInit is likewise for NewSandbox.Init.
 const MetadataInit = "aenv.init"
 
+// MetadataImage is likewise for an image, which takes the place of the template base.
+const MetadataImage = "aenv.image"
+
+// Matches reports whether metadata has every entry of a filter.
+func Matches(metadata, filter map[string]string) bool {
+	for key, want := range filter {
+		if got, ok := metadata[key]; !ok || got != want {
+			return false
+		}
+	}
+	return true
+}
+
 // What a machine runs from its boot, besides the daemon.
 const (
 	InitEntrypoint = "entrypoint" // the image's ENTRYPOINT and CMD
@@ -161,6 +174,9 @@ type SandboxInfo struct {
 	Lifecycle           Lifecycle         `json:"lifecycle"`
 	AllowInternetAccess *bool             `json:"allowInternetAccess,omitempty"`
 	Network             *Network          `json:"network,omitempty"`
+	// Usage and Host are given on request.
+	Usage *Usage     `json:"usage,omitempty"`
+	Host  *Footprint `json:"host,omitempty"`
 	// The SDKs require these two even when they are null.
 	PausedRetention *int64     `json:"pausedRetentionSeconds"`
 	ExpiresAt       *time.Time `json:"expiresAt"`
@@ -240,6 +256,12 @@ type NewSnapshot struct {
 	Retention *int64 `json:"retentionSeconds,omitempty"`
 }
 
+// NewSnapshotWith asks for a snapshot whose metadata is Metadata, laid over its sandbox's.
+type NewSnapshotWith struct {
+	NewSnapshot
+	Metadata map[string]string `json:"metadata,omitempty"`
+}
+
 // Snapshot is a durable snapshot. Its ID works as a template and as a name in
 // the repository.
 type Snapshot struct {
@@ -247,5 +269,9 @@ type Snapshot struct {
 	Names      []string  `json:"names"`
 	ExpiresAt  time.Time `json:"expiresAt,omitzero"`
 	// Flushed is false if its guest may have had writes in its memory that its disk lacks.
-	Flushed bool `json:"flushed"`
+	Flushed   bool              `json:"flushed"`
+	CreatedAt time.Time         `json:"createdAt"`
+	Metadata  map[string]string `json:"metadata,omitempty"`
+	// SizeBytes is what its sandbox had added to the repository by then; zero if that is unknown.
+	SizeBytes int64 `json:"sizeBytes,omitempty"`
 }

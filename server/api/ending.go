@@ -25,7 +25,9 @@ type Ending struct {
 	Message   string    `json:"message"`
 	// Infrastructure says that the fault was the service's, so that what the sandbox
 	// did or did not achieve says nothing about its user.
-	Infrastructure bool `json:"infrastructure"`
+	Infrastructure bool              `json:"infrastructure"`
+	Metadata       map[string]string `json:"metadata,omitempty"`
+	Usage          Usage             `json:"usage,omitzero"`
 	// CheckpointsUntil, if set, is how long its checkpoints can still be listed, read and forked.
 	CheckpointsUntil time.Time `json:"checkpointsUntil,omitzero"`
 	// Console holds the last lines of a running sandbox's console. The guest wrote them.

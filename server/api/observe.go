@@ -13,6 +13,8 @@ type Metric struct {
 	MemCache      int64     `json:"memCache"`
 	DiskUsed      int64     `json:"diskUsed"`
 	DiskTotal     int64     `json:"diskTotal"`
+	// Host is the node's own measurement.
+	Host Footprint `json:"host"`
 }
 
 // SandboxMetrics holds the latest sample of several sandboxes, by ID.

@@ -57,11 +57,12 @@ paths:
       operationId: listSandboxes
       summary: List sandboxes
       parameters:
-        - {name: metadata, in: query, schema: {type: string}, description: "URL-encoded key=value pairs, all of which must match."}
+        - $ref: "#/components/parameters/metadata"
         - {name: state, in: query, schema: {type: string}, description: "running, paused, or both with a comma."}
         - {name: template, in: query, schema: {type: string}}
         - {name: startedAfter, in: query, schema: {type: string, format: date-time}}
         - {name: order, in: query, schema: {type: string, enum: [asc, desc], default: desc}}
+        - $ref: "#/components/parameters/usage"
         - $ref: "#/components/parameters/limit"
         - $ref: "#/components/parameters/nextToken"
       responses:
@@ -92,11 +93,36 @@ paths:
       summary: List all running sandboxes
       deprecated: true
       parameters:
-        - {name: metadata, in: query, schema: {type: string}, description: "URL-encoded key=value pairs, all of which must match."}
+        - $ref: "#/components/parameters/metadata"
       responses:
         "200":
           description: Newest first.
           content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/SandboxInfo"}}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+    delete:
+      operationId: deleteSandboxes
+      summary: Delete all sandboxes that match
+      parameters:
+        - $ref: "#/components/parameters/filter"
+      responses:
+        "200":
+          description: What was done, which may be nothing.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Bulk"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /sandboxes/pause:
+    post:
+      operationId: pauseSandboxes
+      summary: Pause all running sandboxes that match
+      parameters:
+        - $ref: "#/components/parameters/filter"
+      requestBody:
+        content: {application/json: {schema: {$ref: "#/components/schemas/Pause"}}}
+      responses:
+        "200":
+          description: What was done, which may be nothing.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Bulk"}}}
         4XX: {$ref: "#/components/responses/error"}
         5XX: {$ref: "#/components/responses/error"}
   /sandboxes-cold:
@@ -132,6 +158,8 @@ paths:
     get:
       operationId: getSandbox
       summary: Describe a sandbox
+      parameters:
+        - $ref: "#/components/parameters/usage"
       responses:
         "200":
           description: The sandbox.
@@ -370,6 +398,7 @@ paths:
       parameters:
         - {name: sandboxID, in: query, schema: {type: string}}
         - {name: name, in: query, schema: {type: string}}
+        - $ref: "#/components/parameters/metadata"
         - $ref: "#/components/parameters/limit"
         - $ref: "#/components/parameters/nextToken"
       responses:
@@ -377,6 +406,59 @@ paths:
           description: One page.
           headers: {X-Next-Token: {$ref: "#/components/headers/nextToken"}}
           content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Snapshot"}}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+    delete:
+      operationId: deleteSnapshots
+      summary: Delete all snapshots that match
+      parameters:
+        - $ref: "#/components/parameters/filter"
+      responses:
+        "200":
+          description: What was done, which may be nothing.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Bulk"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /endings:
+    get:
+      operationId: listEndings
+      summary: List endings, latest first
+      parameters:
+        - $ref: "#/components/parameters/metadata"
+        - {name: reason, in: query, schema: {type: string}}
+        - {name: infrastructure, in: query, schema: {type: boolean}}
+        - {name: endedAfter, in: query, schema: {type: string, format: date-time}}
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/nextToken"
+      responses:
+        "200":
+          description: One page.
+          headers: {X-Next-Token: {$ref: "#/components/headers/nextToken"}}
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Ending"}}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+    delete:
+      operationId: deleteEndings
+      summary: Forget all endings that match, and their usage
+      parameters:
+        - $ref: "#/components/parameters/filter"
+      responses:
+        "200":
+          description: What was done, which may be nothing.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Bulk"}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /usage:
+    get:
+      operationId: usage
+      summary: Add up what sandboxes have used, ended ones too
+      parameters:
+        - $ref: "#/components/parameters/metadata"
+        - {name: by, in: query, schema: {type: string}, description: A key of their metadata. Without it there is one group.}
+      responses:
+        "200":
+          description: The sums.
+          content: {application/json: {schema: {$ref: "#/components/schemas/UsageReport"}}}
         4XX: {$ref: "#/components/responses/error"}
         5XX: {$ref: "#/components/responses/error"}
   /sandboxes/{sandboxID}/checkpoints:
@@ -528,6 +610,16 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/Overview"}}}
         4XX: {$ref: "#/components/responses/error"}
         5XX: {$ref: "#/components/responses/error"}
+  /history:
+    get:
+      operationId: history
+      summary: Get the load of the last hour, in steps of 10 seconds
+      responses:
+        "200":
+          description: Oldest first.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Moment"}}}}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
   /metrics:
     get:
       operationId: prometheus
@@ -580,6 +672,16 @@ paths:
       summary: Let a node take sandboxes again
       responses:
         "204": {description: It does.}
+        4XX: {$ref: "#/components/responses/error"}
+        5XX: {$ref: "#/components/responses/error"}
+  /builds:
+    get:
+      operationId: buildsInProgress
+      summary: List the templates that any node is building, importing or booting
+      responses:
+        "200":
+          description: Each once for every node that is at it.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Template"}}}}
         4XX: {$ref: "#/components/responses/error"}
         5XX: {$ref: "#/components/responses/error"}
   /v3/templates:
@@ -897,6 +999,10 @@ components:
     templateID: {name: templateID, in: path, required: true, schema: {type: string}, description: "A name, with its slashes escaped."}
     buildID: {name: buildID, in: path, required: true, schema: {type: string}}
     hash: {name: hash, in: path, required: true, schema: {type: string, pattern: "^[0-9a-f]{32,128}$"}}
+    metadata: {name: metadata, in: query, schema: {type: string}, description: "URL-encoded key=value pairs, all of which must match."}
+    filter:
+      {name: metadata, in: query, required: true, schema: {type: string}, description: "One or more URL-encoded key=value pairs, all of which must match. Any other field is refused."}
+    usage: {name: usage, in: query, schema: {type: boolean, default: false}, description: Whether to give the fields usage and host.}
     limit: {name: limit, in: query, schema: {type: integer, minimum: 1, default: 100}, description: A page has at most 100.}
     nextToken: {name: nextToken, in: query, schema: {type: string}, description: The X-Next-Token of the page before.}
     idempotencyKey:
@@ -1039,6 +1145,8 @@ components:
         nodeID: {type: string, description: "Where in a cluster it is."}
         epoch: {type: integer, description: "How often it has moved."}
         recovery: {$ref: "#/components/schemas/Recovery"}
+        usage: {$ref: "#/components/schemas/Usage"}
+        host: {$ref: "#/components/schemas/Footprint"}
         pauseMode: {type: string, enum: [full, filesystem]}
         durability: {type: string, enum: [local, durable], description: "Whether a paused sandbox has reached the repository."}
         startedAt: {type: string, format: date-time}
@@ -1135,13 +1243,17 @@ components:
         name: {type: string}
         memory: {type: boolean, default: true}
         retentionSeconds: {type: integer, minimum: 1}
+        metadata: {type: object, additionalProperties: {type: string}, description: "Laid over the sandbox's. At most 64 KiB."}
     Snapshot:
       type: object
       required: [snapshotID, names]
       properties:
         snapshotID: {type: string}
         names: {$ref: "#/components/schemas/Strings"}
+        createdAt: {type: string, format: date-time}
         expiresAt: {type: string, format: date-time}
+        metadata: {$ref: "#/components/schemas/Pairs"}
+        sizeBytes: {type: integer, format: int64, description: "What its sandbox had added to the repository by then."}
         flushed: {$ref: "#/components/schemas/Flushed"}
     IdlePause:
       type: integer
@@ -1299,6 +1411,7 @@ components:
         memCache: {type: integer, format: int64}
         diskUsed: {type: integer, format: int64}
         diskTotal: {type: integer, format: int64}
+        host: {$ref: "#/components/schemas/Footprint"}
     SandboxMetrics:
       type: object
       required: [sandboxes]
@@ -1317,8 +1430,67 @@ components:
           enum: [deleted, expired, guest_shutdown, kernel_panic, guest_out_of_memory, host_out_of_memory, vmm_died, storage_failure, node_lost]
         message: {type: string}
         infrastructure: {type: boolean, description: "The fault was the service's. A guest cannot set this through its console."}
+        metadata: {$ref: "#/components/schemas/Pairs"}
+        usage: {$ref: "#/components/schemas/Usage"}
         checkpointsUntil: {type: string, format: date-time, description: "How long its checkpoints can still be listed, read and forked."}
         console: {type: array, maxItems: 20, items: {type: string}, description: "The console's last lines, which the guest wrote."}
+    Usage:
+      type: object
+      description: As the host measures it.
+      required: [runningSeconds, cpuSeconds, peakMemoryBytes, storedBytes]
+      properties:
+        runningSeconds: {type: number, description: "Without any pause, idle ones too."}
+        cpuSeconds: {type: number}
+        peakMemoryBytes: {type: integer, format: int64, description: "With the pages that are shared."}
+        storedBytes: {type: integer, format: int64, description: "What pauses, checkpoints and snapshots have added to the repository."}
+    Footprint:
+      type: object
+      description: What a sandbox takes of its host.
+      required: [memoryBytes, sharedMemoryBytes, diskBytes]
+      properties:
+        memoryBytes: {type: integer, format: int64, description: "Its own."}
+        sharedMemoryBytes: {type: integer, format: int64, description: "Mapped from files, such as its template's memory."}
+        diskBytes: {type: integer, format: int64, description: "Written, and not yet in the repository."}
+    UsageReport:
+      type: object
+      required: [groups]
+      properties:
+        groups: {type: array, items: {$ref: "#/components/schemas/UsageGroup"}}
+        droppedBefore: {type: string, format: date-time, description: "Sandboxes that ended before then may be missing."}
+    UsageGroup:
+      type: object
+      description: Sums, and the highest peak.
+      required: [value, sandboxes, ended, infrastructure, runningSeconds, cpuSeconds, peakMemoryBytes, storedBytes]
+      properties:
+        value: {type: string, description: "Empty for the sandboxes without the key."}
+        sandboxes: {type: integer}
+        ended: {type: integer}
+        infrastructure: {type: integer, description: "How many have ended by the service's fault."}
+        runningSeconds: {type: number}
+        cpuSeconds: {type: number}
+        peakMemoryBytes: {type: integer, format: int64}
+        storedBytes: {type: integer, format: int64}
+    Moment:
+      type: object
+      required: [time, sandboxes, busyCPUs, memoryUsedBytes, stagingBytes]
+      properties:
+        time: {type: string, format: date-time}
+        sandboxes: {type: object, additionalProperties: {type: integer}}
+        busyCPUs: {type: number}
+        memoryUsedBytes: {type: integer, format: int64}
+        stagingBytes: {type: integer, format: int64}
+    Bulk:
+      type: object
+      required: [done, failed]
+      properties:
+        done: {$ref: "#/components/schemas/Strings"}
+        failed: {type: array, items: {$ref: "#/components/schemas/BulkFailure"}}
+    BulkFailure:
+      type: object
+      required: [id, message]
+      properties:
+        id: {type: string, description: "Of a sandbox or a snapshot, or of a node that has not answered a gateway."}
+        message: {type: string}
     SandboxLogEntry:
       type: object
       required: [timestamp, level, message, fields]

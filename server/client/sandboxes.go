@@ -77,15 +77,26 @@ type Filter struct {
 	State    string // "running" or "paused"
 	Template string
 	Metadata map[string]string
+	// Usage has each sandbox given with its Usage and Host.
+	Usage bool
 }
 
 // List yields the sandboxes that match, newest first. An error ends it.
 func (c *Client) List(ctx context.Context, f Filter) iter.Seq2[api.SandboxInfo, error] {
+	query := matching(f.Metadata, "state", f.State, "template", f.Template)
+	if f.Usage {
+		query.Set("usage", "true")
+	}
+	return pages[api.SandboxInfo](ctx, c, "/v2/sandboxes", query)
+}
+
+// matching is given with a filter of metadata.
+func matching(filter map[string]string, pairs ...string) url.Values {
 	metadata := url.Values{}
-	for key, value := range f.Metadata {
+	for key, value := range filter {
 		metadata.Set(url.PathEscape(key), url.PathEscape(value))
 	}
-	return pages[api.SandboxInfo](ctx, c, "/v2/sandboxes", given("state", f.State, "template", f.Template, "metadata", metadata.Encode()))
+	return given(append(pairs, "metadata", metadata.Encode())...)
 }
 
 // given makes a query of those names and values, in turn, whose value is not empty.
@@ -112,7 +123,7 @@ func (c *Client) SetNetwork(ctx context.Context, id string, in api.UpdateNetwork
 // Snapshots yields the snapshots of a sandbox or of a name, or all if both are
 // empty. An error ends it.
 func (c *Client) Snapshots(ctx context.Context, sandboxID, name string) iter.Seq2[api.Snapshot, error] {
-	return pages[api.Snapshot](ctx, c, "/snapshots", given("sandboxID", sandboxID, "name", name))
+	return c.SnapshotsWith(ctx, sandboxID, name, nil)
 }
 
 // Metrics returns a sandbox's samples, oldest first.

@@ -128,6 +128,17 @@ func pushSlimImage(t *testing.T, reference string, config v1.Config, files map[s
 
 func pushPartOfBase(t *testing.T, reference string, part *regexp.Regexp, config v1.Config, files map[string]string) {
 	t.Helper()
+	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, Config: config})
+	require.NoError(t, err)
+	image, err = mutate.AppendLayers(image, static.NewLayer(partOfBase(t, part, files), types.DockerUncompressedLayer))
+	require.NoError(t, err)
+	ref, err := name.ParseReference(reference)
+	require.NoError(t, err)
+	require.NoError(t, remote.Write(ref, image, remote.WithAuth(&authn.Basic{Username: registrytest.User, Password: registrytest.Password})))
+}
+
+func partOfBase(t *testing.T, part *regexp.Regexp, files map[string]string) []byte {
+	t.Helper()
 	rootfs, err := os.Open(filepath.Join(assets, "rootfs.tar"))
 	require.NoError(t, err)
 	defer rootfs.Close()
@@ -147,11 +158,5 @@ func pushPartOfBase(t *testing.T, reference string, part *regexp.Regexp, config 
 	maps.Copy(all, files)
 	addFiles(t, w, all)
 	require.NoError(t, w.Close())
-	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, Config: config})
-	require.NoError(t, err)
-	image, err = mutate.AppendLayers(image, static.NewLayer(layer.Bytes(), types.DockerUncompressedLayer))
-	require.NoError(t, err)
-	ref, err := name.ParseReference(reference)
-	require.NoError(t, err)
-	require.NoError(t, remote.Write(ref, image, remote.WithAuth(&authn.Basic{Username: registrytest.User, Password: registrytest.Password})))
+	return layer.Bytes()
 }

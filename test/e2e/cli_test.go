@@ -195,3 +195,31 @@ func TestCLIExecSaysWhatEndedACommand(t *testing.T) {
 	u.fails(137, "its timeout passed", "exec", "--timeout", "1", id, "sleep", "1d")
 	u.fails(125, "has ended (kernel_panic)", "exec", "-u", "root", id, "sh", "-c", "sleep 1; echo c >/proc/sysrq-trigger")
 }
+
+func TestCLIJobs(t *testing.T) {
+	t.Parallel()
+	u, job := newCLIUser(t), "job="+t.Name()
+	table := func(args ...string) string { return u.ok(append(args, "-o", "table")...) }
+	one, two := u.ok("start", "-d", "-m", job, "-m", "task=1", "base"), u.ok("start", "-d", "-m", job, "-m", "task=2", "base")
+	u.ok("exec", one, "sh", "-c", "head -c 40M /dev/urandom >/dev/shm/a; head -c 4M /dev/urandom >a; sync a")
+	require.Regexp(t, `^SANDBOX.*\n`+one+` +base +running +\d+% +\d+ MiB .*\n`+two+`.*$`, table("top", "-m", job))
+	var info api.SandboxInfo
+	u.decode(&info, "info", one[:10])
+	require.Greater(t, info.Host.MemoryBytes, int64(40<<20))
+	require.Greater(t, info.Host.DiskBytes, int64(4<<20))
+	require.Regexp(t, `(?s)Host memory +\d+ MiB.*CPU time +\d`, table("info", one))
+
+	u.ok("snapshot", "create", one, "-m", "kept=no")
+	require.Regexp(t, ` ago +[4-9]\d MiB +- +`+job+`,kept=no,task=1$`, table("snapshot", "ls", "-m", job))
+	u.fails(2, "missing SANDBOX or --metadata", "rm")
+	u.fails(2, "not both", "pause", one, "-m", job)
+	require.Equal(t, two, u.ok("pause", "-m", job, "-m", "task=2"))
+	require.Equal(t, "Deleted 2 sandboxes", table("rm", "-m", job))
+	require.Empty(t, u.ok("rm", "-m", job))
+	require.Regexp(t, `(?s)started.*paused.*deleted`, table("logs", two))
+	require.Regexp(t, `Reason +deleted`, table("info", two))
+	require.ElementsMatch(t, []string{one, two}, strings.Fields(u.ok("endings", "-m", job, "--since", "1h", "-o", "id")))
+	require.Regexp(t, `^TASK .*\n1 +1 +1 +0 .* [4-9]\d MiB\n2 .*$`, table("usage", "-m", job, "--by", "task"))
+	require.Equal(t, "Deleted 1 snapshot", table("snapshot", "rm", "-m", job))
+	require.Equal(t, "Deleted 2 endings", table("endings", "--delete", "-m", job))
+}

@@ -54,12 +54,14 @@ type harborTrial struct {
 	} `json:"verifier_result"`
 }
 
+const ourEnvironment = "aenv.harbor:Environment"
+
 // harbor runs a task with an agent, all trials at once, and returns their results.
-func (n *node) harbor(t *testing.T, program, task, agent string, trials int) []harborTrial {
+func (n *node) harbor(t *testing.T, program, environment, task, agent string, trials int) []harborTrial {
 	t.Helper()
 	home, count := t.TempDir(), fmt.Sprint(trials)
-	cmd := n.sdkCommand(t, program, "run", "--path", task, "--env", "e2b", "--agent", agent,
-		"--n-attempts", count, "--n-concurrent", count, "--job-name", "job", "--yes")
+	cmd := n.sdkCommand(t, program, "run", "--path", task, "--env", environment, "--agent", agent,
+		"--n-attempts", count, "--n-concurrent", count, "--job-name", "job", "--timeout-multiplier", "3", "--yes")
 	cmd.Dir = home
 	cmd.Env = append(cmd.Env, "HOME="+home, "HARBOR_TELEMETRY=off", "DO_NOT_TRACK=1", "OTEL_SDK_DISABLED=true",
 		"LITELLM_LOCAL_MODEL_COST_MAP=True", "HF_HUB_DISABLE_TELEMETRY=1", "HF_HUB_OFFLINE=1", "FASTMCP_CHECK_FOR_UPDATES=off")
@@ -80,7 +82,7 @@ func (n *node) harbor(t *testing.T, program, task, agent string, trials int) []h
 
 // harborFiles are the programs that Harbor and the task call, and the libraries.
 var harborFiles = regexp.MustCompile(`^(\./)?(s?bin|lib|lib64|tmp/|usr/lib(64)?/([^/]*-linux-gnu/)?[^/]*\.so[.0-9]*|usr/s?bin/` +
-	`(sh|dash|bash|cat|chmod|chown|find|gzip|head|id|install|ls|mkdir|rm|sed|stat|sysctl|tar|tr))$`)
+	`(sh|dash|bash|cat|chmod|chown|find|gzip|head|id|install|ls|mkdir|rm|sed|sleep|stat|sysctl|tar|tr))$`)
 
 func TestCompatHarbor(t *testing.T) {
 	program := filepath.Join(filepath.Dir(compatPath(t, "AENV_TEST_COMPAT_PYTHON")), "harbor")
@@ -93,7 +95,7 @@ func TestCompatHarbor(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(dockerfile, []byte(strings.Replace(string(text), "REGISTRY", registry.Host, 1)), 0o600))
 
-	trials := n.harbor(t, program, task, "oracle", 4)
+	trials := n.harbor(t, program, "e2b", task, "oracle", 4)
 	for _, trial := range trials {
 		require.Equal(t, map[string]float64{"reward": 1}, trial.Verifier.Rewards)
 		for _, other := range trials {
@@ -106,6 +108,7 @@ func TestCompatHarbor(t *testing.T) {
 		t.Errorf("the template is built again: %s", r.URL)
 		http.NotFound(w, r)
 	})
-	require.Equal(t, map[string]float64{"reward": 0}, n.harbor(t, program, task, "nop", 1)[0].Verifier.Rewards)
+	require.Equal(t, map[string]float64{"reward": 0}, n.harbor(t, program, "e2b", task, "nop", 1)[0].Verifier.Rewards)
+	require.Equal(t, map[string]float64{"reward": 1}, n.harbor(t, program, ourEnvironment, task, "oracle", 1)[0].Verifier.Rewards)
 	require.Len(t, n.processes(), 1, "only the block server is left")
 }

@@ -44,7 +44,12 @@ func TestDiskQuota(t *testing.T) {
 		require.Less(t, stat.Blocks*512, int64(24<<20))
 	}
 	require.Equal(t, "fine", neighbour.run("echo fine >file && sync file && cat file"))
+	weighed, err := n.Weigh(t.Context(), greedy.SandboxID)
+	require.NoError(t, err)
+	require.Greater(t, weighed.Host.DiskBytes, int64(6<<20))
 	greedy.pause()
+	require.Contains(t, greedy.warnings(), "it exceeded its disk quota")
+	require.Empty(t, neighbour.warnings())
 	greedy.awaitDurable()
 	require.NoError(t, n.Delete(t.Context(), greedy.SandboxID))
 }

@@ -48,11 +48,16 @@ services:
 
 const askFront = `cat </dev/tcp/127.0.0.1/8080`
 
-func TestDockerRunsAComposeProject(t *testing.T) {
+func withDockerTemplate(t *testing.T) *cliUser {
 	source, u := servePackages(t), newCLIUser(t)
 	template, err := filepath.Abs("../../templates/docker")
 	require.NoError(t, err)
 	u.ok("build", template, "--name", "docker", "--build-arg", "APT_SOURCE="+source)
+	return u
+}
+
+func TestDockerRunsAComposeProject(t *testing.T) {
+	u := withDockerTemplate(t)
 	u.write("project/compose.yaml", composeFile, 0o644)
 	u.write("project/Dockerfile", "FROM docker\nWORKDIR /project\nCOPY compose.yaml .\n"+
 		`CMD ["sh", "-c", "`+busyBoxTar+` | docker import - tiny && sleep infinity"]`+"\nHEALTHCHECK CMD docker image inspect tiny\n", 0o644)
@@ -75,12 +80,28 @@ func TestDockerRunsAComposeProject(t *testing.T) {
 	checkpoint, child := b.checkpoint(), b.fork(1)[0]
 	require.Equal(t, "3\n4", child.run(askFront+";"+askFront))
 	require.Equal(t, "3", b.run(askFront))
-	_, err = u.node.Rollback(t.Context(), b.SandboxID, api.Rollback{CheckpointID: new(int64(checkpoint.CheckpointID))})
+	_, err := u.node.Rollback(t.Context(), b.SandboxID, api.Rollback{CheckpointID: new(int64(checkpoint.CheckpointID))})
 	require.NoError(t, err)
 	require.Equal(t, "3", b.run(askFront))
 
 	require.NoError(t, u.node.SetNetwork(t.Context(), b.SandboxID, api.UpdateNetwork{Egress: api.Egress{DenyOut: []string{siteB}}}))
 	require.Equal(t, "reached\nrefused", b.run(`docker run --rm tiny sh -c 'for site in `+siteA+" "+siteB+`; do nc -w 5 $site 80 </dev/null && echo reached || echo refused; done'`))
+}
+
+// The task's images come from scratch, so that the guest needs no registry.
+func TestDockerRunsAComposeTaskOfHarbor(t *testing.T) {
+	program, u := filepath.Join(filepath.Dir(compatPath(t, "AENV_TEST_COMPAT_PYTHON")), "harbor"), withDockerTemplate(t)
+	task := filepath.Join(u.home, "stock")
+	require.NoError(t, os.CopyFS(task, os.DirFS("../compat/compose-task")))
+	u.write("stock/environment/files.tar", string(partOfBase(t, harborFiles, nil)), 0o644)
+	for _, trial := range u.node.harbor(t, program, ourEnvironment, task, "oracle", 2) {
+		require.Equal(t, map[string]float64{"reward": 1}, trial.Verifier.Rewards)
+	}
+	built := u.ok("snapshot", "ls", "-m", "harbor.compose=true", "-o", "json")
+	require.Equal(t, 1, strings.Count(built, "snapshotID"))
+	require.Equal(t, map[string]float64{"reward": 0}, u.node.harbor(t, program, ourEnvironment, task, "nop", 1)[0].Verifier.Rewards)
+	require.JSONEq(t, built, u.ok("snapshot", "ls", "-m", "harbor.compose=true", "-o", "json"), "a later job builds nothing")
+	require.Empty(t, u.ok("ls", "-m", "environment_name=stock", "-o", "id"))
 }
 
 func TestDockerPodmanRunsWithItsDefaults(t *testing.T) {

@@ -34,15 +34,9 @@ func newDockerUser(t *testing.T) *dockerUser {
 	if os.Getenv("AENV_TEST_HARNESSES") == "" {
 		t.Skip("SKIPPED: it is slow and needs Docker's clients; `make test-harnesses` runs it")
 	}
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	require.NoError(t, listener.Close())
 	n := siblingNode(t, "[sandbox]\ncpus = 1\nmemory_mb = 512\n"+noPools)
-	n.stop(t)
-	n.options.Env = append(n.options.Env, "AENV_LISTEN="+listener.Addr().String()) // the same after a restart
-	n.start(t)
-	url := "http://" + listener.Addr().String()
-	u := &dockerUser{cliUser: &cliUser{t, n, t.TempDir(), append(n.process.Env, "E2B_API_URL="+url, "E2B_SANDBOX_URL="+url, "PATH="+os.Getenv("PATH"))}}
+	urls := n.keepAddress()
+	u := &dockerUser{cliUser: &cliUser{t, n, t.TempDir(), slices.Concat(n.process.Env, urls, []string{"PATH=" + os.Getenv("PATH")})}}
 	u.startEndpoint()
 	return u
 }

@@ -193,6 +193,13 @@ func (n *node) start(t *testing.T) {
 	require.NoError(t, n.launch(t.Context()))
 }
 
+// keepAddress returns variables that reach the node also after a restart.
+func (n *node) keepAddress() []string {
+	address := n.process.URL()
+	n.options.Env = append(n.options.Env, "AENV_LISTEN="+strings.TrimPrefix(address, "http://"))
+	return []string{"E2B_API_URL=" + address, "E2B_SANDBOX_URL=" + address}
+}
+
 func (n *node) stop(t *testing.T) {
 	t.Helper()
 	require.NoError(t, n.process.Stop())
@@ -313,6 +320,18 @@ func (b *box) info() api.SandboxInfo {
 	info, err := b.node.Get(b.t.Context(), b.SandboxID)
 	require.NoError(b.t, err)
 	return info
+}
+
+// warnings returns the events that are more than information.
+func (b *box) warnings() (text string) {
+	events, err := b.node.Logs(b.t.Context(), b.SandboxID)
+	require.NoError(b.t, err)
+	for _, e := range events {
+		if e.Level != "info" {
+			text += fmt.Sprintln(e.Message, e.Fields)
+		}
+	}
+	return text
 }
 
 func (b *box) awaitDurable() {

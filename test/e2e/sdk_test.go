@@ -24,7 +24,9 @@ func (n *node) sdkCommand(t *testing.T, argv ...string) *exec.Cmd {
 	cmd := exec.CommandContext(t.Context(), argv[0], argv[1:]...)
 	cmd.Dir = "../sdk"
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(pair string) bool { return strings.HasPrefix(pair, "E2B_") })
-	cmd.Env = append(cmd.Env, n.process.Env...)
+	ours, err := filepath.Abs("../../python")
+	require.NoError(t, err)
+	cmd.Env = slices.Concat(cmd.Env, n.process.Env, []string{"PYTHONPATH=" + ours, "PYTHONDONTWRITEBYTECODE=1"})
 	return cmd
 }
 

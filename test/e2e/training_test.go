@@ -113,6 +113,9 @@ func TestCommandsOutliveTheServerAndNameALackOfMemory(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, c.want, exit, c.script)
 	}
+	await(t, "an event", func() bool {
+		return strings.Contains(b.warnings(), "ran out of memory, and killed a command map[command:tail")
+	})
 }
 
 func TestGradingFromOutside(t *testing.T) {
@@ -247,11 +250,11 @@ func TestExampleGroupOfRollouts(t *testing.T) {
 	t.Parallel()
 	out := sharedNode(t).python(t, "../../examples/rollouts/rollouts.py")
 	for _, line := range []string{
-		"before any patch: reward 0.50", "inclusive   reward 0.75  rollbacks 0", "cheating    reward 0.50", "recovering  reward 1.00  rollbacks 1",
+		"before any patch: reward 0.50", "inclusive   reward 0.75", "cheating    reward 0.50", "recovering  reward 1.00", "recovering takes a step back",
 		"The winner is recovering", "+++ b/intervals.py", "+        if merged and start <= merged[-1][1]:", "max(end, merged[-1][1])",
 	} {
 		require.Contains(t, out, line)
 	}
-	require.Equal(t, 1, strings.Count(out, "reward 1.00"))
+	require.Equal(t, []int{1, 1}, []int{strings.Count(out, "reward 1.00"), strings.Count(out, "a step back")})
 	t.Log(out)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"syscall"
 
 	"aenv/blockdev/internal/lsmt"
@@ -17,12 +18,13 @@ type Quota struct {
 	limit   int64
 	lineage *staging.Lineage
 	disks   []*Stack
+	refused atomic.Bool
 }
 
 // NewQuota bounds disks that have not been written yet. A limit of zero stands for
 // their size, which the uppers alone never exceed.
 func NewQuota(limit int64, lineage *staging.Lineage, disks []*Stack) *Quota {
-	q := &Quota{limit, lineage, disks}
+	q := &Quota{limit: limit, lineage: lineage, disks: disks}
 	if limit == 0 {
 		for _, s := range disks {
 			q.limit += (s.size + lsmt.Block - 1) / lsmt.Block * lsmt.Block
@@ -37,6 +39,12 @@ func (q *Quota) used() (uppers, staged int64) {
 		uppers, staged = uppers+t.upper.Bytes(), staged+t.layer.StagedBytes()
 	}
 	return uppers, staged
+}
+
+// Use returns what the disks hold, the limit, and whether a write has ever found no room.
+func (q *Quota) Use() (bytes, limit int64, refused bool) {
+	uppers, staged := q.used()
+	return uppers + staged, q.limit, q.refused.Load()
 }
 
 // HasRoom reports whether the uppers are below the limit.
@@ -57,6 +65,7 @@ func (q *Quota) Admit(ctx context.Context, s *Stack, off, length int64) error {
 		case growth == 0 || uppers+growth+staged <= q.limit:
 			return nil
 		case staged == 0:
+			q.refused.Store(true)
 			return fmt.Errorf("%w: the limit is %d bytes", syscall.EDQUOT, q.limit)
 		case ctx.Err() != nil:
 			return ctx.Err()

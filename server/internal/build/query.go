@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/google/uuid"
 
@@ -80,15 +81,15 @@ func (s *Service) Status(ctx context.Context, name, id string) (api.BuildStatus,
 // it is being built under tags alone. So of many workers that each build a name
 // unless it exists, none goes on to a template that cannot start.
 func (s *Service) Alias(ctx context.Context, name string) (api.TemplateAlias, error) {
-	building := slices.ContainsFunc(s.records(name), func(r Record) bool {
-		return r.Status == api.BuildBuilding && slices.ContainsFunc(r.Tags, func(tag string) bool { return tag != api.DefaultTag })
+	coming := slices.ContainsFunc(s.records(name), func(r Record) bool {
+		return building(r) && slices.ContainsFunc(r.Tags, func(tag string) bool { return tag != api.DefaultTag })
 	})
 	ref, err := s.opts.Catalog.Find(ctx, name)
 	if id, _ := template.Split(ref.Name); err == nil {
 		return api.TemplateAlias{TemplateID: id, Public: template.Version{Ref: ref}.Public()}, nil
 	}
 	versions, failed := s.opts.Catalog.Versions(ctx, name)
-	if building || slices.ContainsFunc(versions, func(v template.Version) bool { return v.Tag() != "" }) {
+	if coming || slices.ContainsFunc(versions, func(v template.Version) bool { return v.Tag() != "" }) {
 		return api.TemplateAlias{TemplateID: name, Public: len(versions) > 0 && template.Head(versions).Public()}, nil
 	}
 	return api.TemplateAlias{}, cmp.Or(failed, err)
@@ -205,16 +206,9 @@ const unbuiltToken = "~"
 func (s *Service) List(ctx context.Context, token string, limit int) (page []api.Template, next string, err error) {
 	page = []api.Template{}
 	preparing := s.opts.Catalog.Preparing()
-	recordsOf := func(name string) []Record { // an import or a boot for a sandbox counts as a build
-		records := s.records(name)
-		if began, ok := preparing[name]; ok && !slices.ContainsFunc(records, func(r Record) bool { return r.Status == api.BuildBuilding }) {
-			records = append(records, Record{ID: uuid.Nil.String(), Status: api.BuildBuilding, Created: began, Updated: began})
-		}
-		return records
-	}
 	if after, ok := strings.CutPrefix(token, unbuiltToken); ok || token == "" {
 		for _, name := range s.neverReady(after, slices.Collect(maps.Keys(preparing))) {
-			records := recordsOf(name)
+			records := s.recordsWith(preparing, name)
 			versions, err := s.opts.Catalog.Versions(ctx, name)
 			if err != nil {
 				return nil, "", err
@@ -234,9 +228,35 @@ func (s *Service) List(ctx context.Context, token string, limit int) (page []api
 	summaries, err := s.opts.Catalog.Summarize(ctx, heads)
 	for _, head := range summaries {
 		name, _ := template.Split(head.Name)
-		page = append(page, describe(name, &head, recordsOf(name)))
+		page = append(page, describe(name, &head, s.recordsWith(preparing, name)))
 	}
 	return page, next, err
+}
+
+func building(r Record) bool { return r.Status == api.BuildBuilding }
+
+// recordsWith counts an import or a boot for a sandbox as a build.
+func (s *Service) recordsWith(preparing map[string]time.Time, name string) []Record {
+	records := s.records(name)
+	if began, ok := preparing[name]; ok && !slices.ContainsFunc(records, building) {
+		records = append(records, Record{ID: uuid.Nil.String(), Status: api.BuildBuilding, Created: began, Updated: began})
+	}
+	return records
+}
+
+// InProgress lists the templates that this node is building, importing or booting, by name.
+func (s *Service) InProgress() []api.Template {
+	preparing, list := s.opts.Catalog.Preparing(), []api.Template{}
+	s.mu.Lock()
+	names := slices.AppendSeq(slices.Collect(maps.Keys(s.builds)), maps.Keys(preparing))
+	s.mu.Unlock()
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		if records := slices.DeleteFunc(s.recordsWith(preparing, name), func(r Record) bool { return !building(r) }); len(records) > 0 {
+			list = append(list, describe(name, nil, records))
+		}
+	}
+	return list
 }
 
 // neverReady returns the sorted names, after the given one, that are among these or have records but no ready one.

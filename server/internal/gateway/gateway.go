@@ -98,8 +98,11 @@ func (g *Gateway) Handler() http.Handler {
 		{"POST", "/sandboxes", g.create}, {"POST", "/v2/sandboxes", g.create}, {"POST", "/sandboxes-cold", g.create},
 		{"GET", "/sandboxes", g.list}, {"GET", "/v2/sandboxes", g.list}, {"GET", "/sandboxes/metrics", g.latestMetrics},
 		{"POST", "/sandboxes/{id}/fork", g.fork}, {"POST", "/snapshots/{id}/fork", g.create},
+		{"DELETE", "/sandboxes", g.bulk}, {"POST", "/sandboxes/pause", g.bulk}, {"DELETE", "/endings", g.bulk},
+		{"GET", "/endings", g.endings}, {"GET", "/usage", merged(g, observe.SumUsage)}, {"GET", "/history", merged(g, observe.SumHistories)},
+		{"GET", "/builds", merged(g, joined[api.Template])},
 		{"POST", "/v3/templates", g.toBuilder}, {"GET", "/templates/aliases/{id}", g.toBuilder},
-		{"GET", "/nodes", g.nodes}, {"GET", "/lineage", g.lineage}, {"GET", "/snapshots/{id}/diff", g.toReader}, {"GET", "/overview", g.overview},
+		{"GET", "/nodes", merged(g, joined[api.Node])}, {"GET", "/lineage", g.lineage}, {"GET", "/snapshots/{id}/diff", g.toReader}, {"GET", "/overview", g.overview},
 		{"GET", "/metrics", func(w http.ResponseWriter, r *http.Request) error { metrics.ServeHTTP(w, r); return nil }},
 	} {
 		router.Handle(route.path, g.vetted(route.serve)).Methods(route.method)

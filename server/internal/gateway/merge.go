@@ -37,17 +37,21 @@ type reply[T any] struct {
 
 // gather asks nodes the same, and returns the replies of those that answered, and of the others.
 func gather[T any](ctx context.Context, g *Gateway, nodes []*cluster.Node, path string) (answered, failed []reply[T]) {
+	return callAll[T](ctx, g, nodes, gatherTime, http.MethodGet, path, nil)
+}
+
+func callAll[T any](ctx context.Context, g *Gateway, nodes []*cluster.Node, patience time.Duration, method, path string, body any) (answered, failed []reply[T]) {
 	replies := make([]reply[T], len(nodes))
 	var asking errgroup.Group
 	asking.SetLimit(gatherers)
 	for i, node := range nodes {
 		asking.Go(func() error {
-			ctx, cancel := context.WithTimeout(ctx, gatherTime)
+			ctx, cancel := context.WithTimeout(ctx, patience)
 			defer cancel()
 			defer context.AfterFunc(node.Alive, cancel)()
 			r := &replies[i]
 			r.node = node
-			r.header, r.err = g.Caller.Call(ctx, http.MethodGet, node.Address, path, nil, &r.body)
+			r.header, r.err = g.Caller.Call(ctx, method, node.Address, path, body, &r.body)
 			return nil
 		})
 	}
@@ -101,7 +105,7 @@ func (g *Gateway) list(w http.ResponseWriter, r *http.Request) error {
 	})
 	if limit > 0 && (len(all) > limit || more) {
 		all = all[:limit]
-		w.Header().Set(api.HeaderNextToken, fmt.Sprintf("%d.%s", all[limit-1].StartedAt.UnixNano(), all[limit-1].SandboxID))
+		w.Header().Set(api.HeaderNextToken, rest.Token(all[limit-1].StartedAt, all[limit-1].SandboxID))
 	}
 	// A node may be yet to learn that it has lost one, and the view that it has gained one.
 	all = slices.DeleteFunc(all, func(s api.SandboxInfo) bool { return s.Epoch < g.View.Owner(s.SandboxID).Epoch })
@@ -132,17 +136,22 @@ func (g *Gateway) latestMetrics(w http.ResponseWriter, r *http.Request) error {
 	return answer(w, all)
 }
 
-func (g *Gateway) nodes(w http.ResponseWriter, r *http.Request) error {
-	replies, err := gatherFor[[]api.Node](g, w, r, g.View.Nodes(), r.URL.RequestURI())
-	if err != nil {
-		return err
+// merged answers with what merge makes of all the nodes' answers.
+func merged[T any](g *Gateway, merge func(...T) T) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		replies, err := gatherFor[T](g, w, r, g.View.Nodes(), r.URL.RequestURI())
+		if err != nil {
+			return err
+		}
+		bodies := make([]T, len(replies))
+		for i, reply := range replies {
+			bodies[i] = reply.body
+		}
+		return answer(w, merge(bodies...))
 	}
-	all := []api.Node{}
-	for _, reply := range replies {
-		all = append(all, reply.body...)
-	}
-	return answer(w, all)
 }
+
+func joined[T any](lists ...[]T) []T { return append([]T{}, slices.Concat(lists...)...) }
 
 // lineage takes each node of the tree from whoever knows most of it.
 func (g *Gateway) lineage(w http.ResponseWriter, r *http.Request) error {

@@ -28,10 +28,11 @@ var errNoNodes = fault.New(fault.ErrBusy, "the cluster has no node that takes ne
 func (g *Gateway) create(w http.ResponseWriter, r *http.Request) error {
 	body := rest.Peek[struct {
 		TemplateID, Image string
+		Metadata          map[string]string
 		Count             int
 		Children          []struct{}
 	}](r)
-	wish := cluster.Wish{Template: template.SnapshotID(cmp.Or(rest.PathID(r), body.TemplateID, body.Image)), Count: min(cmp.Or(body.Count, len(body.Children)), rest.MaxFork)}
+	wish := cluster.Wish{Template: template.SnapshotID(cmp.Or(rest.PathID(r), rest.TemplateOf(body.TemplateID, body.Metadata), body.Image)), Count: min(cmp.Or(body.Count, len(body.Children)), rest.MaxFork)}
 	key := r.Header.Get(api.HeaderIdempotency)
 	return g.relay(w, r, func(x *exchange) (resp *http.Response, err error) {
 		wish.Unfit, _ = g.unfit.Get(wish.Template)

@@ -98,9 +98,11 @@ func (m *Machine) Err() error {
 
 // Console returns the last lines of a run's console, until the run is stopped.
 // They are bounded and printable, but the guest may have written anything.
-func (h *Host) Console(run string) []string {
+func (h *Host) Console(run string) []string { return lastLines(h.console(run)) }
+
+func (h *Host) console(run string) string {
 	log, _ := os.ReadFile(filepath.Join(h.dir(run), "console.log")) // bounded by the runtime
-	return lastLines(string(log))
+	return string(log)
 }
 
 func lastLines(log string) []string {
@@ -119,14 +121,18 @@ func lastLines(log string) []string {
 		lines = slices.Clone(lines[cut:])
 	}
 	for i, line := range lines {
-		lines[i] = fmt.Sprintf("%.*s", consoleWidth, strings.Map(func(r rune) rune {
-			if unicode.IsPrint(r) {
-				return r
-			}
-			return -1
-		}, line))
+		lines[i] = printable(line)
 	}
 	return lines
+}
+
+func printable(line string) string {
+	return fmt.Sprintf("%.*s", consoleWidth, strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return -1
+	}, line))
 }
 
 // PanicMark precedes the reason for a panic on the console.

@@ -47,6 +47,7 @@ type Machine struct {
 	// spareFailed says that the restore failed in a VMM from the pool, which may have died unseen.
 	spareFailed bool
 	clock       *Timing
+	observed    observed
 }
 
 func (m *Machine) attach(vm runtime.VM) {

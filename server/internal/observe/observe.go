@@ -37,6 +37,7 @@ type Meter struct {
 	mu        sync.Mutex
 	latencies map[string]*api.Latency
 	endings   map[api.EndingCount]uint64
+	history   []api.Moment
 }
 
 // NewMeter returns one that has counted nothing.

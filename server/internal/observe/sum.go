@@ -13,8 +13,7 @@ func Sum(nodes []api.Overview) api.Overview {
 	var sum api.Overview
 	latencies, endings := map[string]*api.Latency{}, map[api.EndingCount]uint64{}
 	for _, o := range nodes {
-		n := &sum.Sandboxes
-		n.Starting, n.Running, n.Idle, n.Paused = n.Starting+o.Sandboxes.Starting, n.Running+o.Sandboxes.Running, n.Idle+o.Sandboxes.Idle, n.Paused+o.Sandboxes.Paused
+		sum.Sandboxes = plus(sum.Sandboxes, o.Sandboxes)
 		sum.Repository = cmp.Or(sum.Repository, o.Repository)
 		for _, e := range o.Endings {
 			endings[api.EndingCount{Reason: e.Reason, Infrastructure: e.Infrastructure}] += e.Count
@@ -34,6 +33,44 @@ func Sum(nodes []api.Overview) api.Overview {
 		}
 	}
 	sum.Latencies, sum.Endings = list(latencies, endings)
+	return sum
+}
+
+func plus(a, b api.SandboxCounts) api.SandboxCounts {
+	return api.SandboxCounts{Starting: a.Starting + b.Starting, Running: a.Running + b.Running, Idle: a.Idle + b.Idle, Paused: a.Paused + b.Paused}
+}
+
+// SumUsage returns one report, with one group for each value.
+func SumUsage(reports ...api.UsageReport) api.UsageReport {
+	sum, groups := api.UsageReport{Groups: []api.UsageGroup{}}, map[string]api.UsageGroup{}
+	for _, report := range reports {
+		if report.DroppedBefore.After(sum.DroppedBefore) {
+			sum.DroppedBefore = report.DroppedBefore
+		}
+		for _, g := range report.Groups {
+			so := groups[g.Value]
+			g.Sandboxes, g.Ended, g.Infrastructure, g.Usage = g.Sandboxes+so.Sandboxes, g.Ended+so.Ended, g.Infrastructure+so.Infrastructure, g.Plus(so.Usage)
+			groups[g.Value] = g
+		}
+	}
+	for _, value := range slices.Sorted(maps.Keys(groups)) {
+		sum.Groups = append(sum.Groups, groups[value])
+	}
+	return sum
+}
+
+// SumHistories adds up the moments of one time.
+func SumHistories(histories ...[]api.Moment) []api.Moment {
+	sum, moments := []api.Moment{}, map[int64]api.Moment{}
+	for _, m := range slices.Concat(histories...) {
+		so := moments[m.Time.Unix()]
+		m.Sandboxes, m.BusyCPUs = plus(m.Sandboxes, so.Sandboxes), m.BusyCPUs+so.BusyCPUs
+		m.MemoryUsedBytes, m.StagingBytes = m.MemoryUsedBytes+so.MemoryUsedBytes, m.StagingBytes+so.StagingBytes
+		moments[m.Time.Unix()] = m
+	}
+	for _, at := range slices.Sorted(maps.Keys(moments)) {
+		sum = append(sum, moments[at])
+	}
 	return sum
 }
 

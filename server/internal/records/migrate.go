@@ -1,6 +1,7 @@
 package records
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -60,8 +61,9 @@ func (db *DB) importOldFiles(home string) error {
 	}
 	for _, f := range files {
 		value, err := os.ReadFile(f.path)
-		if err == nil {
-			err = db.write(fmt.Sprintf(put, f.table), f.key, f.written.UnixNano(), string(value))
+		place := struct{ EndedAt time.Time }{f.written} // endings are listed by that
+		if _ = json.Unmarshal(value, &place); err == nil {
+			err = db.write(fmt.Sprintf(put, f.table), f.key, place.EndedAt.UnixNano(), string(value))
 		}
 		if err != nil {
 			return err

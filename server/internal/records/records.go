@@ -180,8 +180,35 @@ func (t Table) change(statement string, args ...any) error {
 const put = "REPLACE INTO %s VALUES (?, ?, ?)"
 
 // Put sets a key's value.
-func (t Table) Put(key string, value []byte) error {
-	return t.change(put, key, time.Now().UnixNano(), string(value))
+func (t Table) Put(key string, value []byte) error { return t.PutAt(key, value, time.Now()) }
+
+// PutAt is Put with the time that counts as that of the write.
+func (t Table) PutAt(key string, value []byte, at time.Time) error {
+	return t.change(put, key, at.UnixNano(), string(value))
+}
+
+// Entry is a key with its value, and the time of its write in Unix nanoseconds.
+type Entry struct {
+	Written int64
+	Key     string
+	Value   []byte
+}
+
+// Before returns up to limit entries that come before a time and key, latest first.
+func (t Table) Before(written int64, key string, limit int) (entries []Entry, _ error) {
+	rows, err := t.db.sql.Query("SELECT written, key, value FROM "+t.name+" WHERE written <= ?1 AND (written < ?1 OR key < ?2) ORDER BY written DESC, key DESC LIMIT ?3", written, key, limit)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		var e Entry
+		if err := rows.Scan(&e.Written, &e.Key, &e.Value); err != nil {
+			return nil, err
+		}
+		entries = append(entries, e)
+	}
+	return entries, rows.Err()
 }
 
 // Get gives fs.ErrNotExist for a key without a value.

@@ -25,7 +25,26 @@ func (c *call) create(body api.NewSandbox) (reply, error) {
 	if body.TemplateID == "" {
 		c.fail(invalid("templateID is required"))
 	}
+	body.TemplateID = TemplateOf(body.TemplateID, body.Metadata)
+	if image, named := body.Metadata[api.MetadataImage]; named && image != body.TemplateID {
+		c.fail(invalid("metadata %s must name an image, and goes with no other templateID than %s", api.MetadataImage, template.Base))
+	}
 	return c.createSandbox(c.spec(body, strings.HasPrefix(c.request.URL.Path, "/v2/")))
+}
+
+// TemplateOf returns what a new sandbox starts from. A harness that leaves the SDK's default template
+// may name an image in the metadata: under our key, or as slime does, under [PREFIX/]image beside [PREFIX/]size.
+func TemplateOf(templateID string, metadata map[string]string) string {
+	if templateID != template.Base {
+		return templateID
+	}
+	for key, image := range metadata {
+		prefix, ok := strings.CutSuffix(key, "image")
+		if _, sized := metadata[prefix+"size"]; ok && sized && len(metadata) == 2 && (prefix == "" || strings.HasSuffix(prefix, "/")) {
+			return cmp.Or(image, templateID)
+		}
+	}
+	return cmp.Or(metadata[api.MetadataImage], templateID)
 }
 
 func (c *call) createCold(body api.NewColdSandbox) (reply, error) {

@@ -114,8 +114,9 @@ func Vet(w http.ResponseWriter, r *http.Request, log *slog.Logger) error {
 		body = v.object("", body, takes.body)
 	}
 	r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
-	if len(v.unknown) > 0 {
-		names := strings.Join(v.unknown, ", ")
+	if names := strings.Join(v.unknown, ", "); names != "" && slices.Contains(sweeping, v.route) {
+		v.fail(invalid("%s chooses by metadata alone, and does not know %s", v.route, names))
+	} else if names != "" {
 		w.Header().Set(api.HeaderUnknownFields, names)
 		log.Warn("ignored unknown fields", "route", v.route, "fields", names)
 	}

@@ -1,12 +1,12 @@
 package rest
 
 import (
-	"cmp"
 	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
+	"time"
 
 	"aenv/server/api"
 	"aenv/server/internal/sandbox"
@@ -15,6 +15,7 @@ import (
 func (c *call) list() (reply, error) {
 	q := sandbox.Query{
 		Template: c.query.Get("template"), OldestFirst: c.oneOf(c.query, "order", "desc", "asc") == 1, After: c.cursor(c.query), Limit: c.limit(c.query),
+		StartedAfter: c.time(c.query, "startedAfter"),
 	}
 	states := List(c.query, "state")
 	for _, state := range states {
@@ -25,32 +26,40 @@ func (c *call) list() (reply, error) {
 	if len(slices.Compact(states)) > 1 {
 		q.Shown = ""
 	}
-	if text := c.query.Get("startedAfter"); text != "" && q.StartedAfter.UnmarshalText([]byte(text)) != nil {
-		c.fail(invalid("startedAfter must be a time such as 2026-01-02T15:04:05Z, not %.40q", text))
-	}
 	return c.page(q)
 }
 
 // listV1 gives all running sandboxes at once.
 func (c *call) listV1() (reply, error) { return c.page(sandbox.Query{Shown: sandbox.Running}) }
 
-func (c *call) page(q sandbox.Query) (_ reply, err error) {
-	if q.Metadata, err = parseMetadata(c.query.Get("metadata")); err != nil || c.err != nil {
-		return reply{}, cmp.Or(c.err, err)
+func (c *call) page(q sandbox.Query) (reply, error) {
+	weigh := c.flag(c.query, "usage")
+	if q.Metadata = c.metadata(c.query); c.err != nil {
+		return reply{}, c.err
 	}
 	records, more := c.Sandboxes.List(q)
 	out := reply{status: http.StatusOK}
 	if more {
-		last := records[len(records)-1].Cursor()
-		out.nextToken = fmt.Sprintf("%d.%s", last.Started, last.ID)
+		out.nextToken = Token(records[len(records)-1].StartedAt, records[len(records)-1].ID)
 	}
 	infos := make([]api.SandboxInfo, len(records))
 	for i, r := range records {
-		infos[i] = c.info(r)
+		infos[i] = c.weighed(r, weigh)
 		infos[i].EnvdAccessToken, infos[i].TrafficAccessToken = "", ""
 	}
 	out.body = infos
 	return out, nil
+}
+
+// Token is the nextToken that follows a sandbox, in a list that is ordered by time.
+func Token(at time.Time, id string) string { return fmt.Sprintf("%d.%s", at.UnixNano(), id) }
+
+// time returns a parameter, which is zero if it was not sent.
+func (c *checker) time(query url.Values, name string) (at time.Time) {
+	if text := query.Get(name); text != "" && at.UnmarshalText([]byte(text)) != nil {
+		c.fail(invalid("%s must be a time such as 2026-01-02T15:04:05Z, not %.40q", name, text))
+	}
+	return at
 }
 
 // ParseLimit returns the size of a page.
@@ -66,20 +75,20 @@ func ParseLimit(query url.Values) (int, error) {
 	return min(limit, maxPage), nil
 }
 
-// parseMetadata undoes the two encodings that the SDKs add to the query's own.
-func parseMetadata(text string) (map[string]string, error) {
+// metadata undoes the two encodings that the SDKs add to the query's own.
+func (c *checker) metadata(query url.Values) map[string]string {
 	filter := map[string]string{}
-	pairs, err := url.ParseQuery(text)
+	pairs, err := url.ParseQuery(query.Get("metadata"))
 	if err != nil {
-		return nil, invalid("metadata must be URL-encoded key=value pairs: %w", err)
+		c.fail(invalid("metadata must be URL-encoded key=value pairs: %w", err))
 	}
 	for key, values := range pairs {
 		if len(slices.Compact(values)) > 1 {
-			return nil, invalid("metadata gives %.100q more than one value", key)
+			c.fail(invalid("metadata gives %.100q more than one value", key))
 		}
 		filter[unescapeIfAble(key)] = unescapeIfAble(values[0])
 	}
-	return filter, nil
+	return filter
 }
 
 func unescapeIfAble(text string) string {

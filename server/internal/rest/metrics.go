@@ -47,6 +47,6 @@ func (c *call) latestMetrics() (reply, error) {
 func metricOf(s sandbox.Sample) api.Metric {
 	return api.Metric{
 		Timestamp: s.Time, TimestampUnix: s.Time.Unix(), CPUCount: int(s.CPUs), CPUUsedPct: math.Round(s.CPUUsed*10_000) / 100,
-		MemUsed: s.MemUsed, MemTotal: s.MemTotal, MemCache: s.MemCache, DiskUsed: s.DiskUsed, DiskTotal: s.DiskTotal,
+		MemUsed: s.MemUsed, MemTotal: s.MemTotal, MemCache: s.MemCache, DiskUsed: s.DiskUsed, DiskTotal: s.DiskTotal, Host: s.Host,
 	}
 }

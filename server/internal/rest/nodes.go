@@ -44,6 +44,8 @@ func (c *call) overview() (reply, error) {
 	return found(c.Meter.Overview(c.ctx)), nil
 }
 
+func (c *call) history() (reply, error) { return found(c.Meter.History()), nil }
+
 // ParseRepository reports whether an overview is to measure the repository.
 func ParseRepository(query url.Values) (bool, error) {
 	var c checker

@@ -30,10 +30,12 @@ var endpoints = []endpoint{
 	{"POST /v2/sandboxes", takes((*call).create)},
 	{"POST /sandboxes", takes((*call).create)},
 	{"POST /sandboxes-cold", takes((*call).createCold)},
-	{"GET /v2/sandboxes?metadata state... template startedAfter order limit nextToken", plain((*call).list)},
+	{"GET /v2/sandboxes?metadata state... template startedAfter order usage limit nextToken", plain((*call).list)},
 	{"GET /sandboxes?metadata", plain((*call).listV1)},
 	{"GET /sandboxes/metrics?sandbox_ids...", plain((*call).latestMetrics)},
-	{"GET /sandboxes/{id}", plain((*call).get)},
+	{"DELETE /sandboxes?metadata", plain((*call).deleteAll)},
+	{"POST /sandboxes/pause?metadata", takes((*call).pauseAll)},
+	{"GET /sandboxes/{id}?usage", plain((*call).get)},
 	{"DELETE /sandboxes/{id}", plain((*call).delete)},
 	{"POST /v2/sandboxes/{id}/connect", takes((*call).connect)},
 	{"POST /sandboxes/{id}/connect", takes((*call).connect)},
@@ -54,8 +56,12 @@ var endpoints = []endpoint{
 	{"GET /v2/sandboxes/{id}/logs?cursor limit direction level search", plain((*call).logs)},
 	{"GET /sandboxes/{id}/logs?start limit direction level search", plain((*call).logsV1)},
 	{"GET /lineage?sandboxID", plain((*call).lineage)},
+	{"GET /endings?metadata reason infrastructure endedAfter limit nextToken", plain((*call).listEndings)},
+	{"DELETE /endings?metadata", plain((*call).deleteEndings)},
+	{"GET /usage?metadata by", plain((*call).usage)},
 
-	{"GET /snapshots?sandboxID name limit nextToken", plain((*call).listSnapshots)},
+	{"GET /snapshots?sandboxID name metadata limit nextToken", plain((*call).listSnapshots)},
+	{"DELETE /snapshots?metadata", plain((*call).deleteSnapshots)},
 	{"POST /snapshots/{id}/fork", takes((*call).forkSnapshot)},
 	{"GET /snapshots/{id}/files?disk path shallow gitignore limit nextToken", inspect((*call).listFiles)},
 	{"GET /snapshots/{id}/file?disk path", inspect((*call).readFile)},
@@ -76,6 +82,7 @@ var endpoints = []endpoint{
 	{"PATCH /templates/{id}", takes((*call).updateTemplate)},
 	{"DELETE /templates/{id}", plain((*call).deleteTemplate)},
 	{"GET /templates/{id}/tags", plain((*call).listTags)},
+	{"GET /builds", plain((*call).buildsInProgress)},
 	{"POST /v3/templates", takes((*call).createBuild)},
 	{"GET /templates/{id}/files/{hash}", plain((*call).findUpload)},
 	{"POST /v2/templates/{id}/builds/{buildID}", takes((*call).startBuild)},
@@ -84,11 +91,15 @@ var endpoints = []endpoint{
 	{"GET /templates/{id}/builds/{buildID}/logs?cursor limit direction level source", plain((*call).buildLogs)}, // one log is both of E2B's sources
 
 	{"GET /overview?repository", plain((*call).overview)},
+	{"GET /history", plain((*call).history)},
 	{"GET /nodes?clusterID", plain((*call).listNodes)},
 	{"GET /nodes/{id}", plain((*call).getNode)},
 	{"POST /nodes/{id}/drain", plain((*call).drain)},
 	{"DELETE /nodes/{id}/drain", plain((*call).drain)},
 }
+
+// sweeping are the routes that refuse an unknown field, which may have been meant to spare something.
+var sweeping = []string{"DELETE /sandboxes", "POST /sandboxes/pause", "DELETE /snapshots", "DELETE /endings"}
 
 // hints end the refusal of a field that only other routes take.
 var hints = map[string]string{

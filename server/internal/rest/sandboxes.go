@@ -13,7 +13,19 @@ const defaultTimeout = 300
 
 func (c *call) get() (reply, error) {
 	record, err := c.Sandboxes.Get(c.id)
-	return found(c.info(record)), err
+	c.fail(err)
+	info := c.weighed(record, c.flag(c.query, "usage"))
+	return found(info), c.err
+}
+
+// weighed describes a sandbox, if asked with its usage.
+func (c *call) weighed(r sandbox.Record, asked bool) api.SandboxInfo {
+	info := c.info(r)
+	if asked {
+		used, now := c.Sandboxes.Weigh(c.ctx, r.ID)
+		info.Usage, info.Host = &used, &now
+	}
+	return info
 }
 
 func (c *call) ending() (reply, error) {
@@ -55,9 +67,12 @@ func (c *call) connectSandbox(body api.Connect, onlyPaused bool) (reply, error) 
 	return found(c.access(record)), err
 }
 
+func pauseOptions(body api.Pause) sandbox.PauseOptions {
+	return sandbox.PauseOptions{DiskOnly: isFalse(body.Memory), Healthy: body.RequireHealthyGuest}
+}
+
 func (c *call) pause(body api.Pause) (reply, error) {
-	options := sandbox.PauseOptions{DiskOnly: isFalse(body.Memory), Healthy: body.RequireHealthyGuest}
-	err := c.Sandboxes.Pause(c.ctx, c.id, options)
+	err := c.Sandboxes.Pause(c.ctx, c.id, pauseOptions(body))
 	return reply{status: http.StatusNoContent, timing: c.Sandboxes.Timing(c.id)}, err
 }
 

@@ -40,6 +40,8 @@ func (c *call) listTemplatesV1() (reply, error) {
 	}
 }
 
+func (c *call) buildsInProgress() (reply, error) { return found(c.Builds.InProgress()), nil }
+
 func (c *call) getTemplate() (reply, error) {
 	t, err := c.Builds.Describe(c.ctx, c.template())
 	t.Builds = nil

@@ -87,7 +87,7 @@ func (m *Manager) CheckpointManifest(ctx context.Context, id string, checkpoint 
 	})
 	defer m.release(p.Capture)
 	if err == nil {
-		p, err = m.commit(ctx, p)
+		p, err = m.commit(ctx, id, p)
 	}
 	return p.Manifest, err
 }
@@ -108,6 +108,7 @@ func (m *Manager) Rollback(ctx context.Context, id string, checkpoint int, timeo
 		if v.machine == nil {
 			err = replace()
 		} else {
+			s.noteIncidents(v.machine)
 			s.replacing.Store(true)
 			defer s.replacing.Store(false)
 			err = v.machine.Yield(replace)

@@ -15,7 +15,7 @@ import (
 // was the first.
 func (s *sandbox) conclude(e api.Ending) bool {
 	v := s.view()
-	if v.dead() { // it has failed first, whoever comes to end it
+	if s.noteIncidents(v.machine); v.dead() { // it has failed first, whoever comes to end it
 		<-v.machine.Alive().Done()
 		e = endingOf(v.machine.Err(), s.Host.Console(v.runName()))
 	} else if v.machine != nil {
@@ -25,6 +25,7 @@ func (s *sandbox) conclude(e api.Ending) bool {
 		e.Message, e.Infrastructure = e.Message+", after its storage had failed: disk "+harm, true
 	}
 	e.SandboxID, e.Origin, e.CreatedAt, e.EndedAt = s.id, v.Origin, v.CreatedAt, time.Now().UTC()
+	e.Metadata, e.Usage = v.Metadata, v.usage()
 	if e.Infrastructure && e.Reason != api.Deleted && len(v.Checkpoints) > 0 {
 		e.CheckpointsUntil = after(s.FailedRetention)
 	}
@@ -52,7 +53,7 @@ func (n *node) saveEnding(e api.Ending) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(n.Endings.Put(e.SandboxID, data), n.Endings.KeepLatest(n.KeptEndings))
+	return errors.Join(n.Endings.PutAt(e.SandboxID, data, e.EndedAt), n.Endings.KeepLatest(n.KeptEndings))
 }
 
 // finishIfOver carries out an end that has been decided, and ends a sandbox whose machine

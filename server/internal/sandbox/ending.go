@@ -36,14 +36,18 @@ func (g Gone) Cause() string {
 
 func (Gone) Unwrap() error { return fault.ErrNotFound }
 
-// lookUpEnding takes an ending that is damaged, or of a later release, for none.
 func (n *node) lookUpEnding(id string) (api.Ending, bool) {
 	if s := n.index.get(id); s != nil && s.ending.Load() != nil {
 		return *s.ending.Load(), true
 	}
+	data, _ := n.Endings.Get(id)
+	return decodeEnding(data)
+}
+
+// decodeEnding takes an ending that is damaged, or of a later release, for none.
+func decodeEnding(data []byte) (api.Ending, bool) {
 	var stored storedEnding
-	data, err := n.Endings.Get(id)
-	if err != nil || json.Unmarshal(data, &stored) != nil || stored.Version != endingVersion {
+	if json.Unmarshal(data, &stored) != nil || stored.Version != endingVersion {
 		return api.Ending{}, false
 	}
 	return stored.Ending, true

@@ -50,12 +50,22 @@ func (s *sandbox) noteAt(level slog.Level, message string, args ...any) {
 	s.history.events = push(s.history.events, Event{time.Now().UTC(), level, message, fields})
 }
 
+// noteIncidents takes a machine that may be nil.
+func (s *sandbox) noteIncidents(vm Machine) {
+	if vm != nil {
+		for _, incident := range vm.Incidents() {
+			s.noteAt(slog.LevelWarn, incident.Message, incident.Details...)
+		}
+	}
+}
+
 // Events returns the latest events of a sandbox, which may have ended, oldest first.
 func (m *Manager) Events(id string) ([]Event, error) {
 	s := m.index.get(id)
 	h, known := m.histories.Get(id)
 	if s != nil {
 		h = s.history
+		s.noteIncidents(s.view().machine)
 	} else if !known {
 		return nil, m.errGone(id)
 	}

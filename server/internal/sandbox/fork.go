@@ -72,7 +72,7 @@ func (m *Manager) Seed(ctx context.Context, id string, options ForkOptions) (See
 	if err != nil {
 		return seed, err
 	}
-	p, err := m.commit(ctx, seed.point())
+	p, err := m.commit(ctx, id, seed.point())
 	if seed.Source = p.source(); err == nil {
 		_, err = m.Names.SetName(ctx, repo.Ref{Name: template.CheckpointDir + "seeds/" + p.Manifest.Hex(), Manifest: p.Manifest, Expires: after(seedLife)})
 	}

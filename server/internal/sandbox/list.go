@@ -48,13 +48,8 @@ func (m *Manager) List(q Query) (page []Record, more bool) {
 }
 
 func (q Query) matches(r *Record) bool {
-	for key, want := range q.Metadata {
-		if got, ok := r.Metadata[key]; !ok || got != want {
-			return false
-		}
-	}
 	name, _ := template.Split(r.Template)
-	return (q.Shown == "" || q.Shown == r.Shown()) && !r.StartedAt.Before(q.StartedAfter) &&
+	return api.Matches(r.Metadata, q.Metadata) && (q.Shown == "" || q.Shown == r.Shown()) && !r.StartedAt.Before(q.StartedAfter) &&
 		(q.Template == "" || q.Template == name || template.SnapshotID(q.Template) == template.SnapshotID(r.Template))
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"aenv/runtime/guest"
+	"aenv/server/api"
 )
 
 const (
@@ -19,6 +20,7 @@ const (
 type Sample struct {
 	guest.Metrics
 	Time time.Time
+	Host api.Footprint
 	// CPUUsed is the busy share of all CPUs since the sample before, or else
 	// since the boot, from 0 to 1.
 	CPUUsed float64
@@ -31,6 +33,7 @@ func (h *history) sample(ctx context.Context, vm Machine) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, sampleTimeout)
 	defer cancel()
+	host := vm.Footprint(ctx)
 	metrics, err := vm.Metrics(ctx)
 	if err != nil {
 		return
@@ -41,7 +44,7 @@ func (h *history) sample(ctx context.Context, vm Machine) {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.samples = push(h.samples, Sample{metrics, time.Now().UTC(), max(0, min(1, float64(busy)/float64(max(1, total))))})
+	h.samples = push(h.samples, Sample{metrics, time.Now().UTC(), host, max(0, min(1, float64(busy)/float64(max(1, total))))})
 }
 
 func (h *history) dropSamples() {

@@ -13,8 +13,10 @@ import (
 	"aenv/repo"
 	"aenv/runtime/guest"
 	"aenv/runtime/network/egress"
+	"aenv/server/api"
 	"aenv/server/internal/machine"
 	"aenv/server/internal/observe"
+	"aenv/server/internal/records"
 	"aenv/server/internal/template"
 )
 
@@ -62,6 +64,8 @@ type Host interface {
 	Console(run string) []string
 
 	Commit(ctx context.Context, capture string) (repo.Digest, error)
+	TakeStored(ctx context.Context, capture string) int64
+	StagedBytes(ctx context.Context, capture string) int64
 	Drop(capture string)
 	Warm(context.Context, blockd.Source)
 	Status(context.Context) (blockd.Status, error)
@@ -89,6 +93,9 @@ type Machine interface {
 	Egress() egress.Rules
 	SetEgress(egress.Rules) error
 	DiskFailure() string
+	Usage() api.Usage
+	Footprint(context.Context) api.Footprint
+	Incidents() []machine.Incident
 }
 
 // Templates finds and names templates, as template.Catalog does.
@@ -109,7 +116,9 @@ type Names interface {
 // Table is a records.Table.
 type Table interface {
 	Put(key string, value []byte) error
+	PutAt(key string, value []byte, at time.Time) error
 	Get(key string) ([]byte, error)
+	Before(written int64, key string, limit int) ([]records.Entry, error)
 	All() (map[string][]byte, error)
 	Delete(key string) error
 	KeepLatest(count int) error

@@ -58,11 +58,13 @@ func (v view) learnt() Settings {
 	return v.Settings
 }
 
-// commit returns the durable form of a point that the caller holds. Until that is
-// released, its capture keeps the manifest from the collector.
-func (n *node) commit(ctx context.Context, p Point) (_ Point, err error) {
-	if p.Local() {
-		p.Manifest, err = n.Host.Commit(ctx, p.Capture)
+// commit returns the durable form of a point that the caller holds, and adds what it stores to a
+// sandbox's usage. Until the point is released, its capture keeps the manifest from the collector.
+func (n *node) commit(ctx context.Context, id string, p Point) (_ Point, err error) {
+	if s := n.index.get(id); p.Local() {
+		if p.Manifest, err = n.Host.Commit(ctx, p.Capture); err == nil && s != nil {
+			s.storedBytes.Add(n.Host.TakeStored(ctx, p.Capture))
+		}
 	}
 	p.Capture = ""
 	return p, err
@@ -71,7 +73,7 @@ func (n *node) commit(ctx context.Context, p Point) (_ Point, err error) {
 // store commits and names a held point of the sandbox's: its checkpoint of that number, or
 // with zero its own state. It needs no turn.
 func (s *sandbox) store(ctx context.Context, p Point, checkpoint int) (_ Point, err error) {
-	if p, err = s.commit(ctx, p); err != nil {
+	if p, err = s.commit(ctx, s.id, p); err != nil {
 		return p, err
 	}
 	crash.At("commit.stored")

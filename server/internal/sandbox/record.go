@@ -31,6 +31,9 @@ type Record struct {
 	Run       int       `json:"run"`
 	StartedAt time.Time `json:"startedAt"`
 	EndAt     time.Time `json:"endAt"`
+	// Used leaves out the present run, which began at RunSince.
+	Used     api.Usage `json:"used,omitzero"`
+	RunSince time.Time `json:"runSince,omitzero"`
 	// StoppedAt is since when an interrupted sandbox is owed time.
 	StoppedAt time.Time `json:"stoppedAt,omitzero"`
 	// ExpiresAt is when a paused or failed sandbox is removed; zero is never.

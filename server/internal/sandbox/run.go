@@ -38,8 +38,9 @@ func (s *sandbox) start(v view, from Point, timeout time.Duration, ready Machine
 		return err
 	}
 	crash.At("start.answered")
+	v.RunSince = time.Now().UTC()
 	if v.repay(); v.Shown() != Running {
-		v.StartedAt = time.Now().UTC()
+		v.StartedAt = v.RunSince
 		v.EndAt = v.StartedAt.Add(timeout)
 	}
 	v.State, v.Point, v.ExpiresAt, v.StoppedAt = running, Point{}, time.Time{}, time.Time{}
@@ -168,7 +169,7 @@ func (s *sandbox) suspend(v, next view, diskOnly bool) (err error) {
 		next.Settings, next.machine, next.Point, next.Named = v.learnt(), nil, Point{Capture: capture, DiskOnly: diskOnly}, true
 		return s.become(next)
 	}}
-	if next.Cause == Idle {
+	if s.noteIncidents(v.machine); next.Cause == Idle {
 		c.Patience = idlePatience
 	}
 	p, err := s.take(v, &c)

@@ -28,6 +28,8 @@ type sandbox struct {
 	traffic traffic
 	chores  chores
 	timed   atomic.Pointer[machine.Timing] // of its latest run
+	// storedBytes grows outside the turn, and reaches the record with its next change.
+	storedBytes atomic.Int64
 
 	// Its end is decided without the turn, by setting one of these, and carried out by the next holder.
 	ending     atomic.Pointer[api.Ending]
@@ -61,12 +63,17 @@ func (n *node) newSandbox(r Record) *sandbox {
 	s := &sandbox{node: n, id: r.ID, turn: make(chan struct{}, 1), history: new(history), runs: r.Run}
 	s.ctx, s.cancel = context.WithCancel(n.open)
 	s.now.Store(&view{Record: r, since: time.Now()})
+	s.storedBytes.Store(r.Used.StoredBytes)
 	s.holds.add(r.captures(), 1)
 	s.turn <- struct{}{}
 	return s
 }
 
-func (s *sandbox) view() view { return *s.now.Load() }
+func (s *sandbox) view() view {
+	v := *s.now.Load()
+	v.Used.StoredBytes = s.storedBytes.Load()
+	return v
+}
 
 // over reports whether the sandbox's end is decided.
 func (s *sandbox) over() bool {
@@ -132,6 +139,9 @@ func (s *sandbox) become(next view) error {
 	}
 	if old := last.Saved; old != nil && next.Phase != Removed && (next.Saved == nil || next.Saved.Manifest != old.Manifest) {
 		next.unwant(s.Owner.Name(s.id, old.Manifest))
+	}
+	if last.machine != nil && next.machine != last.machine && next.Phase != Removed {
+		next.Used = last.usage()
 	}
 	data, err := next.Encode()
 	if err == nil {

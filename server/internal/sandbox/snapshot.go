@@ -3,6 +3,7 @@ package sandbox
 import (
 	"cmp"
 	"context"
+	"log/slog"
 	"time"
 
 	"aenv/internal/crash"
@@ -17,6 +18,7 @@ type SnapshotOptions struct {
 	Name      string        // a fresh one if empty
 	Retention time.Duration // the node's default if zero
 	DiskOnly  bool
+	Metadata  map[string]string // laid over the sandbox's
 }
 
 // Snapshot stores a sandbox as a template, and returns once that is durable. A
@@ -24,13 +26,19 @@ type SnapshotOptions struct {
 func (m *Manager) Snapshot(ctx context.Context, id string, options SnapshotOptions) (ref repo.Ref, err error) {
 	defer m.measure("snapshot", id, time.Now(), &err)
 	snapshot := template.Snapshot{Name: cmp.Or(options.Name, newID()), SandboxID: id}
-	if err := template.CheckName(snapshot.Name); err != nil {
+	if err := cmp.Or(template.CheckName(snapshot.Name), template.CheckMetadata(options.Metadata)); err != nil {
 		return ref, err
 	}
 	var p Point
 	var clock *machine.Timing
+	var source *sandbox
 	err = m.with(ctx, id, func(s *sandbox, v view) (err error) {
 		s.note("taking a snapshot", "name", snapshot.Name)
+		source, snapshot.Metadata = s, Overlay(v.Metadata, options.Metadata)
+		if err := template.CheckMetadata(snapshot.Metadata); err != nil {
+			s.noteAt(slog.LevelWarn, "its snapshot does not get its metadata", "error", err)
+			snapshot.Metadata = options.Metadata
+		}
 		if v, err = s.wake(v); err != nil {
 			return err
 		} else if v.machine != nil {
@@ -44,14 +52,14 @@ func (m *Manager) Snapshot(ctx context.Context, id string, options SnapshotOptio
 	})
 	defer m.release(p.Capture)
 	if err == nil {
-		p, err = m.commit(ctx, p)
+		p, err = m.commit(ctx, id, p)
 	}
 	if err != nil {
 		return ref, err
 	}
 	clock.Lap("commit")
 	crash.At("snapshot.stored")
-	snapshot.Manifest, snapshot.Expires = p.Manifest, after(cmp.Or(options.Retention, m.SnapshotRetention))
+	snapshot.Manifest, snapshot.Bytes, snapshot.Expires = p.Manifest, source.storedBytes.Load(), after(cmp.Or(options.Retention, m.SnapshotRetention))
 	ref, err = m.Templates.Publish(ctx, snapshot)
 	clock.Lap("name")
 	crash.At("snapshot.named")

@@ -30,6 +30,7 @@ func (s *sandbox) watch(v view) {
 	if s.MetricsInterval > 0 {
 		s.background(func() {
 			for wait.For(ctx, s.MetricsInterval) {
+				s.noteIncidents(v.machine)
 				s.history.sample(ctx, v.machine)
 			}
 		})

@@ -32,6 +32,8 @@ const (
 	labelImage     = "image"     // the image that a build began with, without its tag
 	labelChecked   = "checked"   // when the registry last said what the name means
 	labelPublic    = "public"
+	labelBytes     = "bytes"     // Snapshot.Bytes
+	labelMetadata  = "metadata." // followed by each key of a snapshot's
 
 	sizeFormat = "%dx%d"
 	defaultTag = ":" + api.DefaultTag

@@ -3,11 +3,16 @@ package template
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
+	"strconv"
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"aenv/repo"
+	"aenv/server/api"
 	"aenv/server/internal/fault"
 )
 
@@ -16,7 +21,41 @@ type Snapshot struct {
 	Name, SandboxID string
 	Manifest        repo.Digest
 	Size            Size      // the sandbox's
+	Bytes           int64     // that the sandbox has stored
 	Expires         time.Time // zero is never
+	Metadata        map[string]string
+}
+
+// maxMetadata bounds the labels that hold a snapshot's, as JSON.
+const maxMetadata = 64 << 10
+
+// CheckMetadata refuses what a snapshot cannot carry.
+func CheckMetadata(metadata map[string]string) error {
+	if text, _ := json.Marshal(labelsOf(metadata)); len(text) > maxMetadata { // strings always encode
+		return fault.New(fault.ErrInvalid, "a snapshot's metadata may take %d bytes, and this takes %d", maxMetadata, len(text))
+	}
+	return nil
+}
+
+func labelsOf(metadata map[string]string) map[string]string {
+	labels := map[string]string{}
+	for key, value := range metadata {
+		labels[labelMetadata+key] = value
+	}
+	return labels
+}
+
+// DescribeSnapshot takes the name of one.
+func DescribeSnapshot(ref repo.Ref) api.Snapshot {
+	id := SnapshotID(ref.Name)
+	s := api.Snapshot{SnapshotID: id, Names: []string{id}, CreatedAt: ref.Time, ExpiresAt: ref.Expires, Flushed: Flushed(ref), Metadata: map[string]string{}}
+	s.SizeBytes, _ = strconv.ParseInt(ref.Labels[labelBytes], 10, 64) // older releases did not note it
+	for label, value := range ref.Labels {
+		if key, ok := strings.CutPrefix(label, labelMetadata); ok {
+			s.Metadata[key] = value
+		}
+	}
+	return s
 }
 
 // Publish names a snapshot. It replaces another snapshot, or an image that was started by its name, but no other template.
@@ -42,7 +81,8 @@ func (c *Catalog) Publish(ctx context.Context, s Snapshot) (repo.Ref, error) {
 	case err != nil && !errors.Is(err, repo.ErrNotFound) && !errors.Is(err, repo.ErrCorrupt):
 		return repo.Ref{}, err
 	}
-	labels := map[string]string{labelSandbox: s.SandboxID}
+	labels := labelsOf(s.Metadata)
+	labels[labelSandbox], labels[labelBytes] = s.SandboxID, strconv.FormatInt(s.Bytes, 10)
 	if m.Machine != nil && !m.Machine.Flushed {
 		labels[labelUnflushed] = "true"
 	}
@@ -56,15 +96,17 @@ func Flushed(snapshot repo.Ref) bool { return snapshot.Labels[labelUnflushed] ==
 type SnapshotFilter struct {
 	SandboxID string
 	Name      string // with any tag, unless it has one
+	Metadata  map[string]string
 	After     string // the last name of the previous page
 }
 
 // Snapshots returns up to limit snapshots, and the After of the next page if
 // there is one. A page may be short, or even empty, and not be the last.
 func (c *Catalog) Snapshots(ctx context.Context, f SnapshotFilter, limit int) (page []repo.Ref, next string, err error) {
+	labels := labelsOf(f.Metadata)
 	next, err = c.scan(ctx, strings.TrimSuffix(f.Name, defaultTag), f.After, func(ref repo.Ref) bool {
 		source, id := ref.Labels[labelSandbox], SnapshotID(ref.Name)
-		if source == "" || f.SandboxID != "" && f.SandboxID != source || f.Name != "" && id != f.Name && !strings.HasPrefix(id, f.Name+":") {
+		if source == "" || !api.Matches(ref.Labels, labels) || f.SandboxID != "" && f.SandboxID != source || f.Name != "" && id != f.Name && !strings.HasPrefix(id, f.Name+":") {
 			return true
 		}
 		if len(page) == limit {
@@ -74,6 +116,37 @@ func (c *Catalog) Snapshots(ctx context.Context, f SnapshotFilter, limit int) (p
 		return true
 	})
 	return page, next, err
+}
+
+// DeleteSnapshots deletes those whose metadata matches.
+func (c *Catalog) DeleteSnapshots(ctx context.Context, metadata map[string]string) (api.Bulk, error) {
+	out := api.Bulk{Done: []string{}, Failed: []api.BulkFailure{}}
+	for f := (SnapshotFilter{Metadata: metadata}); ; {
+		page, next, err := c.Snapshots(ctx, f, maxScan)
+		if err != nil {
+			return out, err
+		}
+		var deletes errgroup.Group
+		deletes.SetLimit(listReads)
+		failures := make([]error, len(page))
+		for i, ref := range page {
+			deletes.Go(func() error {
+				failures[i] = c.repo.DeleteName(ctx, ref.Name)
+				return nil
+			})
+		}
+		_ = deletes.Wait()
+		for i, err := range failures {
+			if id := SnapshotID(page[i].Name); err == nil {
+				out.Done = append(out.Done, id)
+			} else if !errors.Is(err, repo.ErrNotFound) {
+				out.Failed = append(out.Failed, api.BulkFailure{ID: id, Message: err.Error()})
+			}
+		}
+		if f.After = next; next == "" {
+			return out, nil
+		}
+	}
 }
 
 // SnapshotID spells a name as E2B does, always with a tag.

@@ -130,11 +130,11 @@ type Release struct {
 // node, and if it fails nothing is named.
 func (c *Catalog) Release(ctx context.Context, r Release, wanted func() ([]string, error)) error {
 	defer c.lock(r.Template)()
-	versions, err := c.Versions(ctx, r.Template)
+	tags, err := wanted()
 	if err != nil {
 		return err
 	}
-	tags, err := wanted()
+	versions, err := c.someVersions(ctx, r.Template, tags)
 	if err != nil {
 		return err
 	}
@@ -157,6 +157,26 @@ func (c *Catalog) Release(ctx context.Context, r Release, wanted func() ([]strin
 		return err
 	}
 	return c.moveTags(ctx, r.Template, versions, v, tags)
+}
+
+// someVersions returns those that have the tags, or else any one, at a cost that does not grow
+// with the template: the images of a task set are often the tags of one.
+func (c *Catalog) someVersions(ctx context.Context, template string, tags []string) (versions []Version, _ error) {
+	for _, tag := range slices.Compact(slices.Sorted(slices.Values(append([]string{api.DefaultTag}, tags...)))) {
+		if ref, err := c.repo.Resolve(ctx, template+":"+tag); err == nil {
+			versions = append(versions, Version{ref})
+		} else if !errors.Is(err, repo.ErrNotFound) {
+			return nil, err
+		}
+	}
+	if len(versions) == 0 {
+		for ref, err := range c.repo.Names(ctx, template+":", "") {
+			if of, _ := Split(ref.Name); err != nil || of == template {
+				return []Version{{ref}}, err
+			}
+		}
+	}
+	return versions, nil
 }
 
 // moveTags keeps each build that loses a tag for the retention, since a job may

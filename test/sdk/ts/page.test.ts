@@ -30,7 +30,7 @@ test("the operator's page", async (t) => {
     await page.getByLabel("API key").fill(text);
     await page.getByRole("button", { name: "Show this node" }).click();
   };
-  const card = (title: string) => page.locator("article", { has: page.getByRole("heading", { name: title }) });
+  const card = (title: string) => page.locator("article", { has: page.getByRole("heading", { name: title, exact: true }) });
 
   await t.test("shows nothing without the key", async () => {
     await page.goto(api);
@@ -54,7 +54,6 @@ test("the operator's page", async (t) => {
       `│     └─ ${child.sandboxID} running`,
       `└─ ${other.sandboxId} paused`,
     ]);
-    if (SCREENSHOT) await page.screenshot({ path: SCREENSHOT, fullPage: true });
   });
 
   await t.test("keeps users' text as text", async () => {
@@ -69,8 +68,16 @@ test("the operator's page", async (t) => {
     await page.getByRole("button", { name: other.sandboxId }).click();
     await page.getByRole("button", { name: "Show all families" }).waitFor();
     assert.equal(await page.locator("#lineage li").count(), 2);
+    assert.match(await page.locator("#events").innerText(), /started .*paused /s);
     await other.kill();
     await card("Lost to infrastructure").getByText("1 deleted").waitFor();
+    await page.locator("#endings tr", { hasText: other.sandboxId }).getByText("deleted").waitFor();
+    await page.getByLabel("Filter").fill("");
+    await page.getByRole("button", { name: source.sandboxId }).click();
+    await card("Its host memory").getByText("MiB now").waitFor();
+    assert.match((await card("Memory in use").locator("polyline").getAttribute("points")) ?? "", /^0,[\d.]+/);
+    assert.match(await page.locator("#sandboxes tr").first().innerText(), /CPU, .*iB\s+[\d.]+ MiB/);
+    if (SCREENSHOT) await page.screenshot({ path: SCREENSHOT, fullPage: true });
     assert.deepEqual(errors, []);
   });
 

@@ -30,11 +30,13 @@ func (a *app) change(ctx context.Context, prefixes []string, doing, done, state 
 
 func (a *app) pauseCommand() *cobra.Command {
 	var diskOnly bool
-	cmd := a.withNode(&cobra.Command{
-		Use:               "pause SANDBOX...",
+	cmd := a.namedOrMatching(&cobra.Command{
+		Use:               "pause [SANDBOX...]",
 		Short:             "Pause sandboxes, with their memory and files",
 		ValidArgsFunction: a.live(a.sandboxIDs(running)),
-	}, func(ctx context.Context, args []string) error {
+	}, sweep{"sandbox", "Paused", func(ctx context.Context, filter map[string]string) (api.Bulk, error) {
+		return a.api.PauseAll(ctx, filter, api.Pause{Memory: falseIf(diskOnly)})
+	}}, func(ctx context.Context, args []string) error {
 		return a.change(ctx, args, "Pausing", "Paused", paused, func(s api.SandboxInfo) error {
 			if s.State == paused && !diskOnly {
 				return nil
@@ -65,13 +67,15 @@ func (a *app) resumeCommand() *cobra.Command {
 }
 
 func (a *app) rmCommand() *cobra.Command {
-	return a.withNode(&cobra.Command{
-		Use:               "rm SANDBOX...",
+	return a.namedOrMatching(&cobra.Command{
+		Use:               "rm [SANDBOX...]",
 		Aliases:           []string{"delete", "kill"},
 		Short:             "Delete sandboxes, running or paused",
-		Example:           "  aenv rm $(aenv ls --state paused -o id)",
+		Example:           "  aenv rm -m job=42\n  aenv rm $(aenv ls --state paused -o id)",
 		ValidArgsFunction: a.live(a.sandboxIDs("")),
-	}, func(ctx context.Context, args []string) error {
+	}, sweep{"sandbox", "Deleted", func(ctx context.Context, filter map[string]string) (api.Bulk, error) {
+		return a.api.DeleteAll(ctx, filter)
+	}}, func(ctx context.Context, args []string) error {
 		return a.change(ctx, args, "Deleting", "Deleted", "deleted", func(s api.SandboxInfo) error { return a.api.Delete(ctx, s.SandboxID) })
 	})
 }

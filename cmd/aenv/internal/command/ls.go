@@ -50,16 +50,28 @@ func sandboxRow(s api.SandboxInfo) []string {
 	} else if s.ExpiresAt != nil {
 		ends = ui.When(*s.ExpiresAt)
 	}
+	return []string{s.SandboxID, s.TemplateID, stateCell(s), fmt.Sprint(s.CPUCount), ui.Size(int64(s.MemoryMB) << 20), ui.When(s.StartedAt), ends, metadataCell(s.Metadata)}
+}
+
+func stateCell(s api.SandboxInfo) string {
 	if s.Idle {
-		s.State = api.Idle
+		return api.Idle
 	}
+	return s.State
+}
+
+func pairsText(pairs map[string]string) string {
 	var labels []string
-	for _, key := range slices.Sorted(maps.Keys(s.Metadata)) {
-		labels = append(labels, key+"="+s.Metadata[key])
+	for _, key := range slices.Sorted(maps.Keys(pairs)) {
+		labels = append(labels, key+"="+pairs[key])
 	}
-	metadata := []rune(strings.Join(labels, ","))
-	if len(metadata) > metadataWidth {
-		metadata = append(metadata[:metadataWidth-1], '…')
+	return strings.Join(labels, ",")
+}
+
+func metadataCell(metadata map[string]string) string {
+	text := []rune(pairsText(metadata))
+	if len(text) > metadataWidth {
+		text = append(text[:metadataWidth-1], '…')
 	}
-	return []string{s.SandboxID, s.TemplateID, s.State, fmt.Sprint(s.CPUCount), ui.Size(int64(s.MemoryMB) << 20), ui.When(s.StartedAt), ends, string(metadata)}
+	return string(text)
 }

@@ -66,7 +66,8 @@ func (a *app) root(version string) *cobra.Command {
 		}
 	}
 	group("Sandboxes", a.startCommand(), a.connectCommand(), a.execCommand(), a.uploadCommand(), a.downloadCommand(), a.lsCommand(),
-		a.pauseCommand(), a.resumeCommand(), a.timeoutCommand(), a.rmCommand(), a.endingCommand())
+		a.pauseCommand(), a.resumeCommand(), a.timeoutCommand(), a.rmCommand())
+	group("Watching", a.topCommand(), a.infoCommand(), a.logsCommand(), a.endingCommand(), a.endingsCommand(), a.usageCommand())
 	group("Search trees", a.forkCommand(), a.checkpointCommand(), a.rollbackCommand(), a.treeCommand())
 	group("Templates", a.warmCommand(), a.pullCommand(), a.buildCommand(), a.templateCommand(), a.snapshotCommand())
 	root.AddCommand(a.dockerCommand(), a.nodeCommand(), a.authCommand())

@@ -21,6 +21,7 @@ func (a *app) snapshotCreateCommand() *cobra.Command {
 	var name string
 	var diskOnly bool
 	var keep seconds
+	var metadata pairs
 	cmd := a.withNode(&cobra.Command{
 		Use:               "create SANDBOX",
 		Short:             "Store a sandbox's state, to start others from",
@@ -32,7 +33,9 @@ func (a *app) snapshotCreateCommand() *cobra.Command {
 			return err
 		}
 		snapshot, err := ui.While("Storing "+info.SandboxID, func() (api.Snapshot, error) {
-			return a.api.Snapshot(ctx, info.SandboxID, api.NewSnapshot{Name: name, Memory: falseIf(diskOnly), Retention: given(keep)})
+			return a.api.SnapshotWith(ctx, info.SandboxID, api.NewSnapshotWith{
+				NewSnapshot: api.NewSnapshot{Name: name, Memory: falseIf(diskOnly), Retention: given(keep)}, Metadata: metadata.values,
+			})
 		})
 		if err != nil {
 			return err
@@ -42,6 +45,7 @@ func (a *app) snapshotCreateCommand() *cobra.Command {
 	})
 	cmd.Flags().StringVarP(&name, "name", "n", "", "its `name`, or NAME:TAG (default: a random one)")
 	cmd.Flags().BoolVar(&diskOnly, "disk-only", false, "keep only the files, and no processes")
+	cmd.Flags().VarP(&metadata, "metadata", "m", "metadata besides the sandbox's; may be repeated")
 	cmd.Flags().Var(&keep, "keep", "how long it is kept (default: until it is deleted)")
 	return cmd
 }
@@ -49,6 +53,7 @@ func (a *app) snapshotCreateCommand() *cobra.Command {
 func (a *app) snapshotLsCommand() *cobra.Command {
 	var sandbox, name string
 	var limit uint
+	var filter *pairs
 	cmd := a.withNode(&cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List snapshots"}, func(ctx context.Context, _ []string) error {
 		if sandbox != "" {
 			if info, err := a.find(ctx, sandbox); err == nil {
@@ -57,12 +62,19 @@ func (a *app) snapshotLsCommand() *cobra.Command {
 				return err
 			}
 		}
-		all, err := collect(a.api.Snapshots(ctx, sandbox, name), limit)
+		all, err := collect(a.api.SnapshotsWith(ctx, sandbox, name, filter.values), limit)
 		if err != nil {
 			return err
 		}
-		return list(a, all, []string{"SNAPSHOT", "EXPIRES"}, func(s api.Snapshot) []string { return []string{s.SnapshotID, ui.When(s.ExpiresAt)} })
+		return list(a, all, []string{"SNAPSHOT", "CREATED", "SIZE", "EXPIRES", "METADATA"}, func(s api.Snapshot) []string {
+			size := ""
+			if s.SizeBytes > 0 {
+				size = ui.Size(s.SizeBytes)
+			}
+			return []string{s.SnapshotID, ui.When(s.CreatedAt), size, ui.When(s.ExpiresAt), metadataCell(s.Metadata)}
+		})
 	})
+	filter = filterFlag(cmd, "only those with this metadata")
 	cmd.Flags().StringVar(&sandbox, "sandbox", "", "only those of this `sandbox`")
 	cmd.Flags().StringVarP(&name, "name", "n", "", "only those of this `name`")
 	cmd.Flags().UintVar(&limit, "limit", 0, "list at most `N` (default all)")
@@ -72,12 +84,14 @@ func (a *app) snapshotLsCommand() *cobra.Command {
 }
 
 func (a *app) snapshotRmCommand() *cobra.Command {
-	return a.withNode(&cobra.Command{
-		Use:               "rm SNAPSHOT...",
+	return a.namedOrMatching(&cobra.Command{
+		Use:               "rm [SNAPSHOT...]",
 		Aliases:           []string{"delete"},
 		Short:             "Delete snapshots; sandboxes made from them run on",
 		ValidArgsFunction: a.live(a.snapshotIDs),
-	}, func(ctx context.Context, args []string) error {
+	}, sweep{"snapshot", "Deleted", func(ctx context.Context, filter map[string]string) (api.Bulk, error) {
+		return a.api.DeleteSnapshots(ctx, filter)
+	}}, func(ctx context.Context, args []string) error {
 		return each(a, args, func(id string) (outcome, error) {
 			if !strings.Contains(id, ":") {
 				id += ":" + api.DefaultTag

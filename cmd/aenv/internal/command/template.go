@@ -3,6 +3,7 @@ package command
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -32,7 +33,7 @@ func (a *app) templateLsCommand() *cobra.Command {
 				return []string{b.BuildID, b.Status, strings.Join(b.Tags, ","), ui.When(b.CreatedAt)}
 			})
 		}
-		all, err := a.api.Templates(ctx)
+		all, err := a.templates(ctx)
 		if err != nil {
 			return err
 		}
@@ -40,6 +41,23 @@ func (a *app) templateLsCommand() *cobra.Command {
 			return []string{t.TemplateID, t.BuildStatus, fmt.Sprint(t.CPUCount), ui.Size(int64(t.MemoryMB) << 20), ui.Size(t.DiskSizeMB << 20), ui.When(t.UpdatedAt)}
 		})
 	})
+}
+
+// templates adds what other nodes of a cluster are at to the list of the one that answers.
+func (a *app) templates(ctx context.Context) ([]api.Template, error) {
+	busy, err := a.api.InProgress(ctx)
+	if err != nil {
+		return nil, err
+	}
+	all, err := a.api.Templates(ctx)
+	for _, b := range busy {
+		if at := slices.IndexFunc(all, func(t api.Template) bool { return t.TemplateID == b.TemplateID }); at < 0 {
+			all = append(all, b)
+		} else {
+			all[at].BuildStatus = b.BuildStatus
+		}
+	}
+	return all, err
 }
 
 func (a *app) templateWatchCommand() *cobra.Command {

@@ -4,9 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"os"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -65,27 +63,4 @@ func drawLineage(nodes []api.LineageNode) string {
 		fmt.Fprintln(&out, indents[n.Parent]+lead+ui.Printable(label))
 	}
 	return out.String()
-}
-
-func (a *app) endingCommand() *cobra.Command {
-	return a.withNode(&cobra.Command{
-		Use:     "ending ID",
-		Short:   "Say why a sandbox has ended, and whether the fault was the service's",
-		Example: "  aenv ending $id | jq .infrastructure",
-	}, func(ctx context.Context, args []string) error {
-		e, err := a.api.Ending(ctx, args[0])
-		if err != nil {
-			return err
-		} else if a.format.or(asJSON) != asTable {
-			return ui.JSON(os.Stdout, e)
-		}
-		rows := [][]string{
-			{"Ended", e.EndedAt.Format(time.RFC3339) + ", " + ui.When(e.EndedAt)}, {"Reason", e.Reason}, {"Message", e.Message},
-			{"Infrastructure", fmt.Sprint(e.Infrastructure)},
-		}
-		for _, line := range e.Console {
-			rows = append(rows, []string{"Console", line})
-		}
-		return ui.Table(os.Stdout, rows)
-	})
 }

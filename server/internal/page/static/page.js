@@ -8,7 +8,13 @@
  *   endings: {reason: string, infrastructure: boolean, count: number}[],
  *   storage?: Record<string, number>, repository?: Record<string, number>}} Overview
  * @typedef {{sandboxID: string, alias: string, state: string, idle?: boolean, cpuCount: number, memoryMB: number,
- *   startedAt: string, metadata: Record<string, string>}} Sandbox
+ *   startedAt: string, metadata: Record<string, string>, host: Record<string, number>}} Sandbox
+ * @typedef {{sandboxID: string, reason: string, infrastructure: boolean, endedAt: string,
+ *   metadata?: Record<string, string>, usage?: Record<string, number>}} Ending
+ * @typedef {{time: string, sandboxes: Record<string, number>, busyCPUs: number, memoryUsedBytes: number,
+ *   stagingBytes: number}} Moment
+ * @typedef {{timestamp: string, cpuUsedPct: number, host: Record<string, number>}} Sample
+ * @typedef {{timestamp: string, level: string, message: string, fields: Record<string, string>}} SandboxEvent
  * @typedef {{id: string, parent?: string, kind: string, name: string, state?: string, head?: boolean}} LineageNode
  */
 
@@ -109,6 +115,85 @@ function histogram({ operation, count, seconds, failures, buckets }) {
   );
 }
 
+/**
+ * A line from zero to the highest value.
+ * @param {string} title @param {[string, number][]} points @param {(value: number) => string} format
+ */
+function graph(title, points, format) {
+  const times = points.map(([time]) => Date.parse(time));
+  const most = Math.max(0, ...points.map(([, value]) => value));
+  const span = Math.max(1, times[times.length - 1] - times[0]);
+  const [svg, line] = ["svg", "polyline"].map((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag));
+  svg.setAttribute("viewBox", "0 -0.05 1 1.1");
+  svg.setAttribute("preserveAspectRatio", "none");
+  const corners = points.map(([, value], i) => `${(times[i] - times[0]) / span},${1 - value / (most || 1)}`);
+  line.setAttribute("points", corners.join(" "));
+  svg.append(line);
+  const since = new Date(times[0]).toLocaleTimeString();
+  const note = `${format(points[points.length - 1][1])} now, at most ${format(most)} since ${since}`;
+  return element("article", "", element("h3", "", title), element("p", "note", note), svg);
+}
+
+/**
+ * @template T
+ * @param {T[]} items @param {(item: T) => string} time
+ * @param {[string, (item: T) => number, (value: number) => string][]} kinds
+ */
+const graphs = (items, time, kinds) =>
+  (items.length ? kinds : []).map(([title, value, format]) =>
+    graph(
+      title,
+      items.map((item) => [time(item), value(item)]),
+      format,
+    ),
+  );
+
+/** @param {Moment[]} moments */
+const lastHour = (moments) =>
+  graphs(moments, (m) => m.time, [
+    ["Running", (m) => m.sandboxes.running, String],
+    ["Busy CPUs", (m) => m.busyCPUs, (count) => count.toFixed(1)],
+    ["Memory in use", (m) => m.memoryUsedBytes, bytes],
+    ["Staging", (m) => m.stagingBytes, bytes],
+  ]);
+
+/** @param {Sample[]} all */
+const samples = (all) =>
+  graphs(all, (s) => s.timestamp, [
+    ["Its CPUs", (s) => s.cpuUsedPct, (share) => `${share.toFixed(0)}%`],
+    ["Its host memory", (s) => s.host.memoryBytes, bytes],
+    ["Its host disk", (s) => s.host.diskBytes, bytes],
+  ]);
+
+/** @param {Record<string, string>} [all] */
+const pairs = (all = {}) =>
+  Object.entries(all)
+    .map((pair) => pair.join("="))
+    .join(", ");
+
+/** @param {SandboxEvent} e */
+const eventLine = (e) =>
+  element("li", e.level, `${new Date(e.timestamp).toLocaleTimeString()} ${e.message} `, element("bdi", "note", pairs(e.fields)));
+
+/** The first cell is a sandbox's ID. @param {string[]} cells @param {string[]} classes */
+function tableRow([id, ...cells], classes) {
+  const button = element("button", "", id);
+  button.title = "Show its events, and its family in the lineage";
+  button.onclick = () => showFamily(id);
+  const rest = cells.map((text, i) => Object.assign(element("td", classes[i] ?? "", text), { title: text }));
+  return element("tr", "", element("td", "", button), ...rest);
+}
+
+/** @param {Ending} ending */
+function endingRow({ sandboxID, reason, infrastructure, endedAt, metadata, usage: u }) {
+  const used = u
+    ? [duration(u.runningSeconds), duration(u.cpuSeconds), bytes(u.peakMemoryBytes), bytes(u.storedBytes)]
+    : ["", "", "", ""];
+  const why = infrastructure ? `${reason} (infrastructure)` : reason;
+  const cells = [sandboxID, why, new Date(endedAt).toLocaleString(), ...used, pairs(metadata)];
+  return tableRow(cells, [infrastructure ? "error" : ""]);
+}
+
 function showSandboxes() {
   const filter = find("#filter").value.toLowerCase();
   const rows = sandboxes
@@ -117,21 +202,13 @@ function showSandboxes() {
       s.alias,
       s.idle ? "idle" : s.state,
       `${s.cpuCount} CPU, ${bytes(s.memoryMB * 2 ** 20)}`,
+      bytes(s.host.memoryBytes),
+      bytes(s.host.diskBytes),
       new Date(s.startedAt).toLocaleString(),
-      Object.entries(s.metadata)
-        .map((pair) => pair.join("="))
-        .join(", "),
+      pairs(s.metadata),
     ])
     .filter((cells) => cells.join(" ").toLowerCase().includes(filter));
-  show("#sandboxes", rows, () =>
-    rows.map(([id, ...cells]) => {
-      const button = element("button", "", id);
-      button.title = "Show its family in the lineage";
-      button.onclick = () => showFamily(id);
-      const rest = cells.map((text, i) => Object.assign(element("td", i === 1 ? text : "", text), { title: text }));
-      return element("tr", "", element("td", "", button), ...rest);
-    }),
-  );
+  show("#sandboxes", rows, () => rows.map((cells) => tableRow(cells, ["", cells[2]])));
   const limited = sandboxes.length >= maxRows ? `Only the newest ${maxRows} are listed.` : "";
   find("#more").textContent = limited || (rows.length ? "" : "There are none.");
 }
@@ -158,11 +235,12 @@ function lineage(nodes) {
   return lines;
 }
 
-/** @param {string} path */
-async function get(path) {
+/** @param {string} path @param {unknown} [gone] stands for what is not found */
+async function get(path, gone) {
   const reply = await fetch(`../${path}`, { headers: { "X-API-Key": key }, cache: "no-store" });
   const body = await reply.json();
   if (reply.status === 401) key = "";
+  if (reply.status === 404 && gone) return { body: gone, next: null };
   if (reply.status === 404) family = "";
   if (!reply.ok) throw new Error(body.message);
   return { body, next: reply.headers.get("X-Next-Token") };
@@ -172,7 +250,7 @@ async function listSandboxes() {
   /** @type {Sandbox[]} */
   const all = [];
   for (let token = ""; ; ) {
-    const { body, next } = await get(`v2/sandboxes?nextToken=${encodeURIComponent(token)}`);
+    const { body, next } = await get(`v2/sandboxes?usage=true&nextToken=${encodeURIComponent(token)}`);
     if (all.push(...body) >= maxRows || !next) return all;
     token = next;
   }
@@ -183,10 +261,14 @@ async function refresh() {
   const mine = ++turn;
   let failure = "";
   try {
-    const [overview, tree, list] = await Promise.all([
+    const [overview, tree, list, moments, endings, events, metrics] = await Promise.all([
       get("overview"),
       get(`lineage?sandboxID=${family}`),
       listSandboxes(),
+      get("history"),
+      get("endings?limit=50"),
+      family ? get(`v2/sandboxes/${family}/logs`, { logs: [] }) : { body: { logs: [] } },
+      family ? get(`sandboxes/${family}/metrics`, []) : { body: [] },
     ]);
     if (mine !== turn) return;
     const { latencies } = /** @type {Overview} */ (overview.body);
@@ -195,6 +277,10 @@ async function refresh() {
       latencies.length ? latencies.map(histogram) : [element("p", "note", "Nothing yet.")],
     );
     show("#lineage", tree.body, () => lineage(tree.body));
+    show("#history", moments.body, () => lastHour(moments.body));
+    show("#endings", endings.body, () => endings.body.map(endingRow));
+    show("#events", events.body, () => events.body.logs.map(eventLine));
+    show("#samples", metrics.body, () => samples(metrics.body));
     sandboxes = list;
     showSandboxes();
   } catch (error) {
@@ -205,7 +291,8 @@ async function refresh() {
   find("#status").className = failure ? "failed" : "";
   find("#login").hidden = key !== "" && drawn.size > 0;
   find("main").hidden = !find("#login").hidden;
-  find("#everyone").hidden = !family;
+  find("#everyone").hidden = find("#chosen").hidden = !family;
+  find("#chosen-title").textContent = `Sandbox ${family}`;
   if (key) timer = window.setTimeout(refresh, refreshMs);
 }
 
@@ -213,7 +300,7 @@ async function refresh() {
 async function showFamily(id) {
   family = id;
   await refresh();
-  find("#lineage").scrollIntoView();
+  find("#chosen").scrollIntoView();
 }
 
 find("#login").onsubmit = (event) => {

@@ -20,6 +20,7 @@ import (
 	"aenv/repo"
 	"aenv/runtime/guest"
 	"aenv/runtime/network/egress"
+	"aenv/server/api"
 	"aenv/server/internal/fault"
 	"aenv/server/internal/machine"
 	"aenv/server/internal/sandbox"
@@ -32,6 +33,8 @@ const (
 	DeafTime = 10 * time.Second
 	// ClosedPort is the one on which a guest does not listen.
 	ClosedPort = "1"
+	// StoredBytes is what each commit stores. Each run takes one second of CPU.
+	StoredBytes = 1000
 )
 
 // vm has a guest that remembers one text: the body of the last PUT to it. It answers each request
@@ -89,10 +92,12 @@ func (host) Model(cpus, memoryMiB int) repo.Machine {
 	return repo.Machine{Runtime: "fake", CPUs: cmp.Or(cpus, 2), MemoryMiB: cmp.Or(memoryMiB, 512), Guest: guest.Version}
 }
 
-func (host) CanRestore(repo.Machine) error       { return nil }
-func (host) Console(string) []string             { return nil }
-func (host) Warm(context.Context, blockd.Source) {}
-func (h host) Room() error                       { return h.quickly(h.room) }
+func (host) CanRestore(repo.Machine) error             { return nil }
+func (host) Console(string) []string                   { return nil }
+func (host) Warm(context.Context, blockd.Source)       {}
+func (host) TakeStored(context.Context, string) int64  { return StoredBytes }
+func (host) StagedBytes(context.Context, string) int64 { return 0 }
+func (h host) Room() error                             { return h.quickly(h.room) }
 
 func (h host) room() error {
 	if h.full {
@@ -234,6 +239,10 @@ func (m *handle) Health(context.Context) error { return m.call(func() {}) }
 func (m *handle) Idle(context.Context) error   { return m.call(func() {}) }
 func (m *handle) Untether()                    { _ = m.call(func() { m.vm.tethered = false }) }
 func (m *handle) Tether() error                { return m.call(func() { m.vm.tethered = true }) }
+
+func (*handle) Usage() api.Usage                        { return api.Usage{CPUSeconds: 1} }
+func (*handle) Footprint(context.Context) api.Footprint { return api.Footprint{} }
+func (*handle) Incidents() []machine.Incident           { return nil }
 
 func (m *handle) SetEgress(rules egress.Rules) error { return m.call(func() { m.vm.rules = rules }) }
 

@@ -7,10 +7,12 @@ import (
 	"io/fs"
 	"log/slog"
 	"maps"
+	"slices"
 	"time"
 
 	"aenv/server/internal/observe"
 	"aenv/server/internal/ownership"
+	"aenv/server/internal/records"
 	"aenv/server/internal/sandbox"
 )
 
@@ -165,6 +167,19 @@ func (t table) write(do func(map[string][]byte)) error {
 
 func (t table) Put(key string, value []byte) error {
 	return t.write(func(all map[string][]byte) { all[key] = value })
+}
+
+func (t table) PutAt(key string, value []byte, _ time.Time) error { return t.Put(key, value) }
+
+// Before gives every entry the same time.
+func (t table) Before(written int64, key string, limit int) (entries []records.Entry, _ error) {
+	all, _ := t.All()
+	for _, k := range slices.Backward(slices.Sorted(maps.Keys(all))) {
+		if (written > 0 || k < key) && len(entries) < limit {
+			entries = append(entries, records.Entry{Key: k, Value: all[k]})
+		}
+	}
+	return entries, nil
 }
 
 func (t table) Delete(key string) error {

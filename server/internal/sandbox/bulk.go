@@ -1,0 +1,68 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+
+	"aenv/server/api"
+	"aenv/server/internal/fault"
+)
+
+// bulkWidth is how many sandboxes one call works on at once.
+const bulkWidth = 16
+
+func (m *Manager) matching(shown Phase, filter map[string]string) (found []*sandbox) {
+	q := Query{Shown: shown, Metadata: filter}
+	for _, s := range m.index.scan(terms(shown, "", filter), newest, true) {
+		if q.matches(&s.now.Load().Record) {
+			found = append(found, s)
+		}
+	}
+	return found
+}
+
+// DeleteAll deletes the sandboxes whose metadata matches.
+func (m *Manager) DeleteAll(filter map[string]string) api.Bulk {
+	return inBulk(m.matching("", filter), func(s *sandbox) error { return m.Delete(s.id) })
+}
+
+// PauseAll pauses the running sandboxes whose metadata matches.
+func (m *Manager) PauseAll(ctx context.Context, filter map[string]string, options PauseOptions) api.Bulk {
+	return inBulk(m.matching(Running, filter), func(s *sandbox) error { return m.Pause(ctx, s.id, options) })
+}
+
+// inBulk says nothing of a sandbox that has ended or been paused meanwhile.
+func inBulk(all []*sandbox, do func(*sandbox) error) api.Bulk {
+	out := api.Bulk{Done: []string{}, Failed: []api.BulkFailure{}}
+	for i, err := range each(all, bulkWidth, do) {
+		if s := all[i]; err == nil {
+			out.Done = append(out.Done, s.id)
+		} else if !s.over() && !errors.Is(err, fault.ErrConflict) || s.taken.Load() != nil {
+			out.Failed = append(out.Failed, api.BulkFailure{ID: s.id, Message: err.Error()})
+		}
+	}
+	return out
+}
+
+// DeleteEndings forgets the endings whose metadata matches, but for those whose sandbox the node is not done with.
+func (m *Manager) DeleteEndings(filter map[string]string) (api.Bulk, error) {
+	out := api.Bulk{Done: []string{}, Failed: []api.BulkFailure{}}
+	for e, err := range m.endingsBefore(newest) {
+		if err != nil {
+			return out, err
+		} else if !api.Matches(e.Metadata, filter) {
+			continue
+		}
+		if s := m.index.get(e.SandboxID); s != nil && (s.view().Phase != Removed || s.chores.unsaved.Load()) {
+			err = errors.New("its sandbox is still being removed, or its checkpoints are kept")
+		} else {
+			err = m.Endings.Delete(e.SandboxID)
+		}
+		if err != nil {
+			out.Failed = append(out.Failed, api.BulkFailure{ID: e.SandboxID, Message: err.Error()})
+		} else {
+			out.Done = append(out.Done, e.SandboxID)
+		}
+	}
+	return out, nil
+}

@@ -1,0 +1,4 @@
+#!/bin/bash
+set -eu
+stock=$(cat /shared/stock)
+echo "$stock $UNIT" >total
