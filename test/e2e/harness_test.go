@@ -195,9 +195,8 @@ func (n *node) start(t *testing.T) {
 
 // keepAddress returns variables that reach the node also after a restart.
 func (n *node) keepAddress() []string {
-	address := n.process.URL()
-	n.options.Env = append(n.options.Env, "AENV_LISTEN="+strings.TrimPrefix(address, "http://"))
-	return []string{"E2B_API_URL=" + address, "E2B_SANDBOX_URL=" + address}
+	n.options.Env = append(n.options.Env, "AENV_LISTEN="+n.checker.target)
+	return []string{"E2B_API_URL=http://" + n.checker.target, "E2B_SANDBOX_URL=http://" + n.checker.target}
 }
 
 func (n *node) stop(t *testing.T) {

@@ -79,7 +79,7 @@ func TestWhatReachesAHandler(t *testing.T) {
 		{cold, `{"attached_drives":[{"drive_id":"a","read_only":false},null]}`, `{"attachedDrives":[{"driveID":"a","readOnly":false},null]}`, ""},
 		{fork, `{"children":[{"allowInternetAccess":false}]}`, `{"children":[{"allow_internet_access":false}]}`, ""},
 		{fork, ``, ``, ""},
-		{"GET /snapshots?sandbox_id=a&sandboxID=a&metadata=", ``, `sandboxID=a`, ""},
+		{"GET /snapshots?sandbox_id=a&sandboxID=a&state=", ``, `sandboxID=a`, ""},
 		{"GET /v2/sandboxes?state=running&state=paused&next_token=1.a", ``, `nextToken=1.a&state=running&state=paused`, ""},
 		{"GET /sandboxes/metrics?sandboxIds=a", ``, `sandbox_ids=a`, ""},
 
@@ -137,7 +137,7 @@ func TestRefusals(t *testing.T) {
 		{"PUT /sandboxes/x/network", `{"allow_public_traffic":false}`, 400, "only when a sandbox is created"},
 		{"POST /sandboxes/x/connect", `{"envVars":{"A":"1"}}`, 400, "envVars would have no effect"},
 		{"DELETE /sandboxes/x", `{"force":true}`, 400, "force would have no effect"},
-		{"GET /snapshots?metadata=a%3D1", ``, 400, "GET /v2/sandboxes takes it as ?metadata"},
+		{"GET /snapshots?state=paused", ``, 400, "GET /v2/sandboxes takes it as ?state"},
 		{"GET /sandboxes?state=paused", ``, 400, "?state would have no effect"},
 		{"GET /v2/sandboxes?metadata=a%3D1&metadata=b%3D2", ``, 400, "?metadata is given twice"},
 		{"GET /v2/sandboxes?template=%zz", ``, 400, "the query is not valid"},
