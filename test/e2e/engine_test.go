@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"crypto/rand"
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -30,12 +31,19 @@ type dockerUser struct {
 	stopEndpoint func()
 }
 
-func newDockerUser(t *testing.T) *dockerUser {
+func needDockerClients(t *testing.T) {
 	if os.Getenv("AENV_TEST_HARNESSES") == "" {
 		t.Skip("SKIPPED: it is slow and needs Docker's clients; `make test-harnesses` runs it")
 	}
+}
+
+func newDockerUser(t *testing.T) *dockerUser {
+	needDockerClients(t)
 	n := siblingNode(t, "[sandbox]\ncpus = 1\nmemory_mb = 512\n"+noPools)
-	urls := n.keepAddress()
+	return dockerUserOf(t, n, n.keepAddress())
+}
+
+func dockerUserOf(t *testing.T, n *node, urls []string) *dockerUser {
 	u := &dockerUser{cliUser: &cliUser{t, n, t.TempDir(), slices.Concat(n.process.Env, urls, []string{"PATH=" + os.Getenv("PATH")})}}
 	u.startEndpoint()
 	return u
@@ -147,6 +155,36 @@ func TestEngineRunsContainers(t *testing.T) {
 	u.startEndpoint()
 	ask()
 	u.says(`docker stop server; while docker inspect server &>/dev/null; do sleep 0.1; done`, "server")
+}
+
+func TestEngineServesAGateway(t *testing.T) {
+	needDockerClients(t)
+	f := newFleet(t, false, 1, nil)
+	f.addNodes(2, "")
+	u := dockerUserOf(t, f.node, nil)
+	u.write("server.py", echoServer, 0o644)
+	u.says(`docker run -d --name server -p 8000 base python3 -c "$(cat server.py)"; until docker logs server | grep listening; do sleep 0.2; done`, `\w+\nlistening`)
+	conn, err := net.Dial("tcp", u.says("docker port server 8000", `127.0.0.1:\d+`))
+	require.NoError(t, err)
+	defer conn.Close()
+	_, err = io.WriteString(conn, "through")
+	require.NoError(t, errors.Join(err, conn.(*net.TCPConn).CloseWrite()))
+	answer, err := io.ReadAll(conn)
+	require.NoError(t, err)
+	require.Equal(t, "THROUGH", string(answer))
+
+	t.Log("an exec follows its container to another node")
+	long, said := u.shell(`docker exec server sh -c 'echo before; touch /began; until [ -e /go ]; do sleep 0.2; done; echo after'`), new(strings.Builder)
+	long.Stdout = said
+	require.NoError(t, long.Start())
+	u.says("until docker exec server test -e /began; do :; done", "")
+	drained, err := f.Drain(t.Context(), u.sandbox("server").NodeID)
+	require.NoError(t, err)
+	require.Equal(t, 1, drained.Moved)
+	u.says("docker exec server touch /go", "")
+	require.NoError(t, long.Wait())
+	require.Equal(t, "before\nafter\n", said.String())
+	u.says("docker commit server kept:v1 >/dev/null; docker rm -f server; docker run --rm kept:v1 ls /go", "server\n/go")
 }
 
 func TestEngineKeepsImages(t *testing.T) {

@@ -12,7 +12,6 @@ from e2b import CommandExitException, NotFoundException
 from harbor.environments.base import ExecResult
 from harbor.environments.definition import COMPOSE_FILE_NAME, should_use_prebuilt_docker_image
 from harbor.environments.dind_compose import DinDComposeOps
-from harbor.environments.docker import self_bind_mount
 from harbor.environments.docker.compose_env import ComposeInfraEnvVars, legacy_log_mount_env_vars, merge_compose_env
 from harbor.environments.e2b import E2BEnvironment
 
@@ -50,10 +49,10 @@ class Project(DinDComposeOps):
             main["image"] = image
         elif (env.environment_dir / "Dockerfile").exists():
             main["build"] = {"context": CONTEXT}
-        mounts = [self_bind_mount(mount) for mount in env._mounts]
+        main["volumes"] = [f"{m['target']}:{m['target']}:{'ro' if m.get('read_only') else 'rw'}" for m in env._mounts]
         own = [f"{CONTEXT}/{COMPOSE_FILE_NAME}"] if (env.environment_dir / COMPOSE_FILE_NAME).exists() else []
         extra = {f"{FILES}/extra-{i}.yaml": path.read_text() for i, path in enumerate(env.extra_docker_compose_paths)}
-        self._texts = {f"{FILES}/main.json": json.dumps({"services": {"main": {**main, "volumes": mounts}}}), **extra}
+        self._texts = {f"{FILES}/main.json": json.dumps({"services": {"main": main}}), **extra}
         self._files = [f"{FILES}/main.json", *own, *extra]
         memory = env._effective_memory_mb
         infra = ComposeInfraEnvVars(
@@ -62,7 +61,7 @@ class Project(DinDComposeOps):
             prebuilt_image_name=image if prebuilt else None,
             cpus=env._effective_cpus,
             memory=memory and f"{memory}M",
-        ).to_env_dict() | legacy_log_mount_env_vars(mounts, host_value="target")
+        ).to_env_dict() | legacy_log_mount_env_vars(env._mounts, host_value="target")
         self._variables = merge_compose_env(user_env=env._startup_env(), infra_env=infra, logger=env.logger)
 
     async def start(self) -> None:

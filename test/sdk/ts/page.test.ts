@@ -30,7 +30,8 @@ test("the operator's page", async (t) => {
     await page.getByLabel("API key").fill(text);
     await page.getByRole("button", { name: "Show this node" }).click();
   };
-  const card = (title: string) => page.locator("article", { has: page.getByRole("heading", { name: title, exact: true }) });
+  const card = (title: string) =>
+    page.locator("article", { has: page.getByRole("heading", { name: title, exact: true }) });
 
   await t.test("shows nothing without the key", async () => {
     await page.goto(api);

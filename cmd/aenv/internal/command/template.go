@@ -3,6 +3,7 @@ package command
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -46,7 +47,7 @@ func (a *app) templateLsCommand() *cobra.Command {
 // templates adds what other nodes of a cluster are at to the list of the one that answers.
 func (a *app) templates(ctx context.Context) ([]api.Template, error) {
 	busy, err := a.api.InProgress(ctx)
-	if err != nil {
+	if err != nil && !isStatus(err, http.StatusNotImplemented) { // as an older node answers
 		return nil, err
 	}
 	all, err := a.api.Templates(ctx)

@@ -21,6 +21,8 @@ import (
 
 const topInterval = 2 * time.Second
 
+var errUnmeasured = errors.New("the node is of an older release, which does not measure sandboxes")
+
 func (a *app) topCommand() *cobra.Command {
 	var once bool
 	cmd := &cobra.Command{Use: "top", Short: "Show what each sandbox takes of its host, the largest first"}
@@ -32,6 +34,8 @@ func (a *app) topCommand() *cobra.Command {
 			all, err := collect(a.api.List(ctx, client.Filter{Metadata: filter.values, Usage: true}), 0)
 			if err != nil {
 				return err
+			} else if slices.ContainsFunc(all, func(s api.SandboxInfo) bool { return s.Host == nil }) {
+				return errUnmeasured
 			}
 			slices.SortStableFunc(all, func(a, b api.SandboxInfo) int { return cmp.Compare(b.Host.MemoryBytes, a.Host.MemoryBytes) })
 			if _, height, err := term.GetSize(int(os.Stdout.Fd())); live && err == nil {
@@ -73,6 +77,8 @@ func (a *app) infoCommand() *cobra.Command {
 			return err
 		} else if a.format.or(asJSON) != asTable {
 			return ui.JSON(os.Stdout, s)
+		} else if s.Host == nil {
+			return errUnmeasured
 		}
 		events, err := a.api.Logs(ctx, s.SandboxID)
 		rows := append([][]string{

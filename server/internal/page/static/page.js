@@ -173,7 +173,12 @@ const pairs = (all = {}) =>
 
 /** @param {SandboxEvent} e */
 const eventLine = (e) =>
-  element("li", e.level, `${new Date(e.timestamp).toLocaleTimeString()} ${e.message} `, element("bdi", "note", pairs(e.fields)));
+  element(
+    "li",
+    e.level,
+    `${new Date(e.timestamp).toLocaleTimeString()} ${e.message} `,
+    element("bdi", "note", pairs(e.fields)),
+  );
 
 /** The first cell is a sandbox's ID. @param {string[]} cells @param {string[]} classes */
 function tableRow([id, ...cells], classes) {
