@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -169,7 +168,6 @@ func TestWarmingManyImages(t *testing.T) {
 	out, err := warm.CombinedOutput()
 	require.NoError(t, err, "%s", out)
 	node := must(must(procfs.Self())(t).NewStatus())(t)
-	t.Logf("%d images: %v each; peak memory: the node and the registry %d MiB, the CLI %d MiB",
-		count, time.Since(began)/time.Duration(count), node.VmHWM>>20, warm.ProcessState.SysUsage().(*syscall.Rusage).Maxrss>>10)
+	t.Logf("%d images: %v each; peak memory of the node and the registry: %d MiB", count, time.Since(began)/time.Duration(count), node.VmHWM>>20)
 	require.NotRegexp(t, "import|boot", n.expect(`POST /sandboxes {"templateID":"`+images[count-1]+`"}`, "201").Get(api.HeaderTiming))
 }

@@ -66,7 +66,7 @@ class Command:
 
     def mend(self, error: ConnectError) -> Call[None]:
         """Returns when it is time to open the next stream, or raises. It never resumes the sandbox."""
-        unsent = isinstance(error.__cause__, ConnectionError) and not isinstance(error.__cause__, ConnectionResetError)
+        unsent = type(error.__cause__) is ConnectionError  # and none of its subclasses
         # A command whose start may have been served is never started again.
         if error.code not in BROKEN or isinstance(self.request, pb.StartRequest) and not unsent:
             raise error
@@ -84,13 +84,13 @@ class Command:
             if not reply.is_success:
                 yield from blame(self.sandbox_id, error)
                 raise error
-            elif now > self.deadline:
+            info = reply.json()
+            running = info["state"] == "running"
+            if now > self.deadline:
                 raise ConnectError(Code.DEADLINE_EXCEEDED, "the command was out of reach until its timeout") from error
-            elif reply.json()["state"] == "running" and now < self.seen + PATIENCE:
+            elif running and now < self.seen + PATIENCE:
                 return
-            elif reply.json()["state"] == "running" or datetime.fromisoformat(reply.json()["endAt"]) < datetime.now(
-                UTC
-            ):
+            elif running or datetime.fromisoformat(info["endAt"]) < datetime.now(UTC):
                 raise error
             self.seen = now
 

@@ -49,9 +49,8 @@ func (c *call) createBuild(body api.NewBuild) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	known, _ := c.Builds.Alias(c.ctx, name) // a new template is not public
 	return reply{status: http.StatusAccepted, body: api.CreatedBuild{
-		TemplateID: name, BuildID: record.ID, Public: known.Public, Names: []string{name}, Aliases: []string{name}, Tags: spec.Tags,
+		TemplateID: name, BuildID: record.ID, Public: c.Templates.Public(c.ctx, name), Names: []string{name}, Aliases: []string{name}, Tags: spec.Tags,
 	}}, nil
 }
 

@@ -238,6 +238,12 @@ func (c *Catalog) RemoveTags(ctx context.Context, template string, tags []string
 	})
 }
 
+// Public is false for a template that is new, or cannot be read.
+func (c *Catalog) Public(ctx context.Context, template string) bool {
+	versions, err := c.someVersions(ctx, template, nil)
+	return err == nil && len(versions) > 0 && versions[0].Public()
+}
+
 // SetPublic notes on all of a template's names whether it is public.
 func (c *Catalog) SetPublic(ctx context.Context, template string, public bool) error {
 	return c.each(ctx, template, func(v Version) error {
