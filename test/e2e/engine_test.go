@@ -4,9 +4,11 @@ import (
 	"bufio"
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"io"
 	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -21,6 +23,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"aenv/blockdev/registry/registrytest"
+	"aenv/runtime/guest"
 	"aenv/server/api"
 	"aenv/server/client"
 )
@@ -213,21 +216,54 @@ func TestEngineServesHarnesses(t *testing.T) {
 	t.Log(u.says(`"$AENV_TEST_HARNESSES/bin/python" -B -m pytest -q --tb=short --durations=0 -p no:cacheprovider `+tests, `.*\d+ passed.*`))
 }
 
-// TestEngineExecBesideOurClient reports a ratio, which is a benchmark's and decides nothing.
+// TestEngineExecBesideOurClient reports ratios, which are a benchmark's and decide nothing.
 func TestEngineExecBesideOurClient(t *testing.T) {
 	u := newDockerUser(t)
 	u.says("docker run -d --name one base sleep 1d", `\w+`)
-	var times [2][]time.Duration
-	for range 31 {
-		for i, script := range []string{"docker exec one echo ok", filepath.Join(bin, "aenv") + " exec -n -u root " + u.sandbox("one").SandboxID + " echo ok"} {
-			began := time.Now()
-			u.says(script, "ok")
-			times[i] = append(times[i], time.Since(began))
+	compare := func(what string, theirs, ours func()) {
+		var times [2][]time.Duration
+		for range 101 {
+			for i, run := range []func(){theirs, ours} {
+				began := time.Now()
+				run()
+				times[i] = append(times[i], time.Since(began))
+			}
 		}
+		slices.Sort(times[0])
+		slices.Sort(times[1])
+		t.Logf("p50 of %s: Docker's %v, ours %v, ratio %.2f", what, times[0][50], times[1][50], float64(times[0][50])/float64(times[1][50]))
 	}
-	slices.Sort(times[0])
-	slices.Sort(times[1])
-	t.Logf("p50: docker exec %v, aenv exec %v, ratio %.2f", times[0][15], times[1][15], float64(times[0][15])/float64(times[1][15]))
+	id, aenv := u.sandbox("one").SandboxID, filepath.Join(bin, "aenv")
+	compare("an exec by the CLI", func() { u.says("docker exec one echo ok", "ok") }, func() { u.says(aenv+" exec -n -u root "+id+" echo ok", "ok") })
+	compare("the CLI's own start", func() { u.says("docker --version", ".+") }, func() { u.says(aenv+" --version", ".+") })
+
+	endpoint := http.Client{Transport: &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
+		return net.Dial("unix", filepath.Join(u.home, "s"))
+	}}}
+	defer endpoint.CloseIdleConnections()
+	read := func(resp *http.Response, err error) []byte {
+		require.NoError(t, err)
+		defer resp.Body.Close()
+		body, err := io.ReadAll(resp.Body)
+		require.NoError(t, err)
+		return body
+	}
+	sandbox, err := u.node.Connect(t.Context(), id, api.Connect{})
+	require.NoError(t, err)
+	daemon := u.node.own(t, sandbox).daemon()
+	//nolint:bodyclose // read does.
+	compare("an exec by the API", func() {
+		var created struct{ ID string }
+		require.NoError(t, json.Unmarshal(read(endpoint.Post("http://docker/containers/one/exec", "application/json", strings.NewReader(`{"Cmd":["echo","ok"],"AttachStdout":true}`))), &created))
+		require.Contains(t, string(read(endpoint.Post("http://docker/exec/"+created.ID+"/start", "application/json", strings.NewReader("{}")))), "ok\n")
+		require.Contains(t, string(read(endpoint.Get("http://docker/exec/"+created.ID+"/json"))), `"ExitCode":0`)
+	}, func() {
+		var out strings.Builder
+		p, err := daemon.Start(t.Context(), guest.Command{Args: []string{"echo", "ok"}, User: "root"})
+		require.NoError(t, err)
+		_, err = p.Wait(&out, nil)
+		require.Equal(t, []any{nil, "ok\n"}, []any{err, out.String()})
+	})
 }
 
 func TestWarmPreparesATaskSet(t *testing.T) {
