@@ -32,7 +32,7 @@ func schedulerAddress(t *testing.T) (address string) {
 
 func TestACluster(t *testing.T) {
 	shared := configFor(t)
-	shared.Scheduler.Listen, shared.Gateway.Listen, shared.Gateway.Spread, shared.Gateway.LostAfter = schedulerAddress(t), "127.0.0.1:0", 2, Duration{}
+	shared.Scheduler.Listen, shared.Gateway.Listen, shared.Gateway.Spread, shared.Gateway.LostAfter = schedulerAddress(t), "127.0.0.1:0", 2, Duration{time.Hour}
 	shared.Repo, shared.Cluster.Listen, shared.Cluster.Lease.Duration = t.TempDir(), "127.0.0.1:0", time.Minute
 	shared.Cluster.Token, shared.Cluster.Schedulers = strings.Repeat("t", 64), []string{shared.Scheduler.Listen}
 	(&service{t: t, config: shared}).start(func(ctx context.Context, c Config, o Options) error {
@@ -97,5 +97,7 @@ func TestACluster(t *testing.T) {
 		}
 		return count == 7
 	})
+	await(t, "the gateway to miss the node", func() bool { return len(must(g.Nodes(g.ctx))(t)) == 1 })
+	g.expect("DELETE /sandboxes?metadata=a%3Db", `200 \{"done":\[\],"failed":\[\{"id":"`+other)
 	require.Equal(t, "this", g.run(b, "recall"))
 }

@@ -95,7 +95,9 @@ func testJob(t *testing.T, s *service) {
 	both := must(s.Usage(s.ctx, map[string]string{"task": "y"}, ""))(t).Groups[0]
 	require.Equal(t, []int{2, 1}, []int{both.Sandboxes, both.Ended})
 
+	must(s.AssignTags(s.ctx, api.NewTags{Target: snapshot.SnapshotID, Name: "best", Tags: []string{"v1"}}))(t)
 	require.Equal(t, []string{snapshot.SnapshotID}, must(s.DeleteSnapshots(s.ctx, job))(t).Done)
+	require.NoError(t, s.DeleteTemplate(s.ctx, "best:v1"), "a tag outlasts the job")
 	require.Equal(t, []api.Snapshot{kept}, all(t, s.Snapshots(s.ctx, "", "")))
 	require.ElementsMatch(t, ids, must(s.DeleteEndings(s.ctx, job))(t).Done)
 	require.Empty(t, must(s.Usage(s.ctx, job, ""))(t).Groups)
@@ -116,10 +118,12 @@ func TestUsageOutlastsARestartAndSaysWhatItLacks(t *testing.T) {
 	require.Equal(t, before, must(n.Weigh(n.ctx, b.SandboxID))(t).Usage)
 	require.Zero(t, must(n.Usage(n.ctx, nil, ""))(t).DroppedBefore)
 	for range 3 {
-		require.NoError(t, n.Delete(n.ctx, n.create("base").SandboxID))
+		b = must(n.Create(n.ctx, api.NewSandbox{TemplateID: "base", Metadata: map[string]string{"after": b.SandboxID}}))(t)
+		require.NoError(t, n.Delete(n.ctx, b.SandboxID))
 	}
+	require.Len(t, must(n.DeleteEndings(n.ctx, must(n.Ending(n.ctx, b.SandboxID))(t).Metadata))(t).Done, 1)
 	report := must(n.Usage(n.ctx, nil, ""))(t)
-	require.Equal(t, []any{3, false}, []any{report.Groups[0].Sandboxes, report.DroppedBefore.IsZero()})
+	require.Equal(t, []any{2, false}, []any{report.Groups[0].Sandboxes, report.DroppedBefore.IsZero()})
 }
 
 func TestAGuestCannotFloodItsEvents(t *testing.T) {

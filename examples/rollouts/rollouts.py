@@ -8,7 +8,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from e2b import CommandExitException, RateLimitException, SandboxException
+from e2b import CommandExitException, RateLimitException, SandboxException, ServiceBusyException
 
 from aenv import InfrastructureError, Node, Sandbox
 
@@ -62,7 +62,7 @@ def play(name: str, sandbox: Sandbox) -> float | None:
                 print(f"{name} takes a step back")
                 sandbox.rollback(checkpoint)
         return grade(sandbox)
-    except (InfrastructureError, RateLimitException):  # the service has failed, or is full
+    except (InfrastructureError, RateLimitException, ServiceBusyException):  # the service has failed, or is full
         return None
     except SandboxException:  # it has wrecked its own machine
         return 0

@@ -202,6 +202,18 @@ func (v *View) GoneSince(id string) time.Time {
 	return v.gone[id]
 }
 
+// Absent lists the nodes that have lost their lease within so long.
+func (v *View) Absent(within time.Duration) (ids []string) {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	for id, since := range v.gone {
+		if time.Since(since) < within {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
 // Home is the node that a sandbox began on, or empty if no node gives out such IDs.
 func (v *View) Home(id string) string {
 	v.mu.RLock()

@@ -28,7 +28,7 @@ class Request:
     path: str
     query: Mapping[str, Any] = field(default_factory=dict)
     body: Mapping[str, Any] | None = None
-    long: bool = False  # it takes as long as its work does, whatever request_timeout says
+    long: bool = False  # it may take a day, whatever request_timeout says
 
     def arguments(self, config: ConnectionConfig) -> dict[str, Any]:
         return {
@@ -36,7 +36,7 @@ class Request:
             "url": self.path,
             "params": _given(self.query),
             "json": None if self.body is None else _given(self.body),
-            "timeout": None if self.long else config.request_timeout,
+            "timeout": 86400 if self.long else config.request_timeout,
         }
 
 

@@ -4,8 +4,16 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import httpx
 import msgspec
-from e2b import CommandExitException, ConnectionConfig, FileNotFoundException, InvalidArgumentException
+from e2b import (
+    CommandExitException,
+    ConnectionConfig,
+    FileNotFoundException,
+    InvalidArgumentException,
+    ServiceBusyException,
+)
+from e2b.envd.rpc import is_transport_failure
 
 from ._calls import Call, Request, run, run_async, segment, send
 from .errors import InfrastructureError
@@ -21,11 +29,26 @@ def ending_of(sandbox_id: str) -> Call[Ending | None]:
 
 
 def blame(sandbox_id: str, error: Exception) -> Call[None]:
-    """Raises if an error may be the service's fault."""
+    """Raises if an error is the service's fault. Where a guest could have worded it, the node has to agree."""
     if isinstance(error, _PLAIN) or isinstance(error, InfrastructureError) and error.ending:
         return
-    if (ending := (yield from ending_of(sandbox_id))) and ending.infrastructure:
+    try:
+        reply = yield from send(Request("GET", f"/sandboxes/{segment(sandbox_id)}"), 404)
+        ending = None if reply.is_success else (yield from ending_of(sandbox_id))
+    except ServiceBusyException as absence:  # as a gateway answers for a node that is away
+        raise InfrastructureError(str(absence)) from error
+    if ending and ending.infrastructure:
         raise InfrastructureError(f"sandbox {sandbox_id} has failed ({ending.reason}): {ending.message}", ending)
+    info = reply.json()
+    broken = isinstance(error, httpx.TransportError) or is_transport_failure(error)
+    if (
+        getattr(error, "status_code", None) in (500, 502, 504)
+        or info.get("state") == "running"
+        and broken
+        or info.get("idle")
+        and "The sandbox could not be resumed" in str(error)
+    ):
+        raise InfrastructureError(f"a call to sandbox {sandbox_id} has failed: {error!r}") from error
 
 
 def guard(method: Callable[..., Any], config: ConnectionConfig, sandbox_id: str) -> Callable[..., Any]:

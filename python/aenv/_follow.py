@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+import uuid
 from base64 import b64encode
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, closing
@@ -14,6 +15,7 @@ from connectrpc.code import Code
 from connectrpc.errors import ConnectError
 from e2b import ConnectionConfig, ServiceBusyException
 from e2b.envd.process import process_pb as pb
+from e2b.envd.rpc import is_transport_failure
 
 from ._calls import Call, Request, run, run_async, segment, send
 from ._failures import blame
@@ -32,6 +34,11 @@ class Command:
         self.sandbox_id, self.request, self.headers = sandbox_id, request, headers
         self.deadline = time.monotonic() + (timeout_ms / 1000 if timeout_ms else float("inf"))
         self.started = self.ended = False
+        self.again = request
+        if isinstance(request, pb.StartRequest):  # after a rollback, its PID may be another command's
+            request.tag = uuid.uuid4().hex
+            self.again = pb.ConnectRequest.from_json(json.dumps({"process": {"tag": request.tag}}))
+        self.doubt: ConnectError | None = None  # what broke a start that may have been served
         self.received = 0
         self.seen, self.pause = time.monotonic(), FIRST_PAUSE
 
@@ -48,8 +55,7 @@ class Command:
             return
         self.pause = FIRST_PAUSE
         if not self.started:
-            self.started = True
-            self.request = pb.ConnectRequest.from_json(json.dumps({"process": {"pid": first.event.event.value.pid}}))
+            self.started, self.request, self.doubt = True, self.again, None
             yield first
         at = int(reply.headers.get(OFFSET, str(self.received)))
         lost, self.received = at - self.received, at
@@ -66,10 +72,11 @@ class Command:
 
     def mend(self, error: ConnectError) -> Call[None]:
         """Returns when it is time to open the next stream, or raises. It never resumes the sandbox."""
-        unsent = type(error.__cause__) is ConnectionError  # and none of its subclasses
-        # A command whose start may have been served is never started again.
-        if error.code not in BROKEN or isinstance(self.request, pb.StartRequest) and not unsent:
-            raise error
+        starting = isinstance(self.request, pb.StartRequest)
+        if error.code not in BROKEN or starting and not is_transport_failure(error):
+            raise self.doubt or error
+        if starting and type(error.__cause__) is not ConnectionError:  # it was sent, so it is never started again
+            self.request, self.doubt = self.again, error
         if self.pause == FIRST_PAUSE:  # a quiet command is within reach too
             self.seen = time.monotonic()
         while True:

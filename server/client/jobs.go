@@ -42,7 +42,13 @@ func (c *Client) SnapshotWith(ctx context.Context, id string, in api.NewSnapshot
 
 // SnapshotsWith is Snapshots for those that have all of some metadata.
 func (c *Client) SnapshotsWith(ctx context.Context, sandboxID, name string, metadata map[string]string) iter.Seq2[api.Snapshot, error] {
-	return pages[api.Snapshot](ctx, c, "/snapshots", matching(metadata, "sandboxID", sandboxID, "name", name))
+	return func(yield func(api.Snapshot, error) bool) {
+		for s, err := range pages[api.Snapshot](ctx, c, "/snapshots", matching(metadata, "sandboxID", sandboxID, "name", name)) {
+			if (err != nil || api.Matches(s.Metadata, metadata)) && !yield(s, err) { // an older node ignores the filter
+				return
+			}
+		}
+	}
 }
 
 // EndingFilter narrows a list of endings. Empty fields match everything.

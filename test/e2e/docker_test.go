@@ -92,6 +92,7 @@ func TestDockerRunsAComposeProject(t *testing.T) {
 func TestDockerRunsAComposeTaskOfHarbor(t *testing.T) {
 	program, u := filepath.Join(filepath.Dir(compatPath(t, "AENV_TEST_COMPAT_PYTHON")), "harbor"), withDockerTemplate(t)
 	task := filepath.Join(u.home, "stock")
+	t.Setenv("STOCK", "42")
 	require.NoError(t, os.CopyFS(task, os.DirFS("../compat/compose-task")))
 	u.write("stock/environment/files.tar", string(partOfBase(t, harborFiles, nil)), 0o644)
 	for _, trial := range u.node.harbor(t, program, ourEnvironment, task, "oracle", 2) {
@@ -99,7 +100,8 @@ func TestDockerRunsAComposeTaskOfHarbor(t *testing.T) {
 	}
 	built := u.ok("snapshot", "ls", "-m", "harbor.compose=true", "-o", "json")
 	require.Equal(t, 1, strings.Count(built, "snapshotID"))
-	require.Equal(t, map[string]float64{"reward": 0}, u.node.harbor(t, program, ourEnvironment, task, "nop", 1)[0].Verifier.Rewards)
+	t.Setenv("STOCK", "41")
+	require.Equal(t, map[string]float64{"reward": 0}, u.node.harbor(t, program, ourEnvironment, task, "oracle", 1)[0].Verifier.Rewards)
 	require.JSONEq(t, built, u.ok("snapshot", "ls", "-m", "harbor.compose=true", "-o", "json"), "a later job builds nothing")
 	require.Empty(t, u.ok("ls", "-m", "environment_name=stock", "-o", "id"))
 }

@@ -9,10 +9,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import e2b
+import httpx
 import pytest
+from e2b.api import api_exception_from_code
 from helpers import eventually
 
 import aenv
+from aenv._failures import blame
 from aenv.node import whole_name
 
 SMALL = {"timeout": 3600, "request_timeout": 600}
@@ -145,6 +148,14 @@ def test_commands_are_followed(api, job):
     result = sandbox.commands.connect(flood.pid, timeout=600).wait()
     assert f"[aenv: {3000000 - len(result.stdout)} bytes of output were lost" in result.stderr
 
+    # A rollback gives out PIDs again.
+    checkpoint = sandbox.checkpoint()
+    undone = sandbox.commands.run("sleep 1d", background=True, timeout=600)
+    sandbox.rollback(checkpoint)
+    sandbox.commands.run("echo another")
+    with pytest.raises(e2b.NotFoundException):
+        undone.wait()
+
     sleeper = sandbox.commands.run("sleep 1d", background=True, timeout=5)
     sandbox.pause()
     with pytest.raises(e2b.TimeoutException):
@@ -167,6 +178,27 @@ def test_only_the_services_failure_is_an_infrastructure_error(api, job):
     with pytest.raises(e2b.SandboxException):
         child.commands.run("echo c >/proc/sysrq-trigger", user="root", timeout=600)
     assert child.ending().reason == "kernel_panic"
+
+
+@pytest.mark.parametrize(
+    ("error", "status", "info", "ours"),
+    [
+        (httpx.ReadError("reset"), 200, {"state": "running"}, True),
+        (httpx.ReadError("reset"), 200, {"state": "paused"}, False),
+        (e2b.TimeoutException("The sandbox could not be resumed"), 200, {"state": "running", "idle": True}, True),
+        (e2b.TimeoutException("The sandbox could not be resumed"), 200, {"state": "running"}, False),  # forged
+        (api_exception_from_code(500, "capture"), 200, {"state": "running"}, True),
+        (e2b.SandboxException("500: says the guest"), 200, {"state": "running"}, False),
+        (e2b.TimeoutException("slow"), 503, {"message": "node 1 is out of reach"}, True),
+        (e2b.TimeoutException("gone"), 404, {}, False),
+    ],
+)
+def test_who_is_blamed(error, status, info, ours):
+    call = blame("id", error)
+    with pytest.raises(aenv.InfrastructureError if ours else StopIteration):
+        next(call)
+        for _ in range(2):
+            call.send(httpx.Response(status, json=info))
 
 
 def test_warm(api, job):

@@ -3,11 +3,15 @@
 import asyncio
 import hashlib
 import json
+import os
+import re
 import shlex
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, override
 
+import yaml
 from e2b import CommandExitException, NotFoundException
 from harbor.environments.base import ExecResult
 from harbor.environments.definition import COMPOSE_FILE_NAME, should_use_prebuilt_docker_image
@@ -62,17 +66,19 @@ class Project(DinDComposeOps):
             cpus=env._effective_cpus,
             memory=memory and f"{memory}M",
         ).to_env_dict() | legacy_log_mount_env_vars(env._mounts, host_value="target")
-        self._variables = merge_compose_env(user_env=env._startup_env(), infra_env=infra, logger=env.logger)
+        texts = [*extra.values(), *((env.environment_dir / COMPOSE_FILE_NAME).read_text() for _ in own)]
+        named = set(re.findall(r"\$\{?(\w+)", "".join(texts))) - {"PATH", "HOME"}
+        ours = {name: os.environ[name] for name in named & os.environ.keys()}
+        self._variables = merge_compose_env(
+            base_env=ours, user_env=env._startup_env(), infra_env=infra, logger=env.logger
+        )
+        words = {word for text in texts for word in _image_words(yaml.load(text, yaml.BaseLoader))}
+        self._image_variables = {name: value for name, value in self._variables.items() if name in words}
 
     async def start(self) -> None:
         env = self._env
-        facts = [
-            env.environment_id,
-            env.options.docker_template,
-            env._effective_storage_mb,
-            self._texts,
-            self._variables,
-        ]
+        size = [env._cpu_count, env._effective_memory_mb, env._effective_storage_mb]
+        facts = [env.environment_id, env.options.docker_template, size, self._texts, self._image_variables]
         name = "harbor-" + hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32] + ":compose"
         async with _building[name]:
             if name not in _built and (self._force_build or await _disk_mb(name) is None):
@@ -88,8 +94,9 @@ class Project(DinDComposeOps):
             env._renew_task = asyncio.create_task(env._renew_loop())
         await env._apply_network_policy(env.network_policy)
         await self._stage_env_compose_file(FILES)
-        await self._compose(["up", "--detach", "--no-build"], f"{FILES}/docker-compose-environment.json")
+        await self._compose(["up", "--detach"], f"{FILES}/docker-compose-environment.json")
         await self._await_health()
+        await env._upload_environment_dir_after_start()
 
     async def _build(self, name: str) -> None:
         """Has the internet, as a build does with Docker, whatever the task's own policy."""
@@ -111,9 +118,10 @@ class Project(DinDComposeOps):
                 await env._sandbox.files.write(path, text, user="root")
             if logs := env._mount_targets(writable_only=True):
                 await self._must(env._ensure_dirs_command(logs))
-            await self._compose(["up", "--no-start"])
-            await self._compose(["down", "--volumes"])
-            await env._sandbox.snapshot(name, metadata={"harbor.compose": "true"})
+            await self._compose(["build"])
+            await self._compose(["pull", "--ignore-pull-failures"])  # some are the ones just built
+            # The variables, which may be secrets, have been in its memory only.
+            await env._sandbox.snapshot(name, memory=False, metadata={"harbor.compose": "true"})
         finally:
             await env._sandbox.kill()
             env._sandbox = None
@@ -194,6 +202,18 @@ class Project(DinDComposeOps):
     @override
     async def _fetch_dir_from_host(self, host_dir: str, target_dir: Path | str) -> None:
         await E2BEnvironment.download_dir(self._env, host_dir, target_dir)
+
+
+def _image_words(part: object, inside: bool = False) -> Iterator[str]:
+    """Yields the words of a Compose file that say what its images are."""
+    if isinstance(part, dict):
+        for key, value in part.items():
+            yield from _image_words([key, value], inside or key in ("build", "image"))
+    elif isinstance(part, list):
+        for item in part:
+            yield from _image_words(item, inside)
+    elif inside:
+        yield from re.findall(r"\w+", str(part))
 
 
 async def _disk_mb(name: str) -> int | None:

@@ -16,7 +16,7 @@ import (
 // bulkTime is how long a node has to pause or delete all that matches.
 const bulkTime = 30 * time.Minute
 
-// bulk counts a node that does not answer as one failure.
+// bulk counts a node that does not answer, or may yet come back, as one failure.
 func (g *Gateway) bulk(w http.ResponseWriter, r *http.Request) error {
 	if _, err := rest.ParseFilter(r.URL.Query()); err != nil {
 		return err
@@ -34,6 +34,9 @@ func (g *Gateway) bulk(w http.ResponseWriter, r *http.Request) error {
 			return refusal
 		}
 		all.Failed = append(all.Failed, api.BulkFailure{ID: f.node.ID, Message: "this node may have more that match: " + f.err.Error()})
+	}
+	for _, id := range g.View.Absent(g.LostAfter) {
+		all.Failed = append(all.Failed, api.BulkFailure{ID: id, Message: "this node may have more that match: it has lately left the cluster"})
 	}
 	for _, a := range answered {
 		all.Done, all.Failed = append(all.Done, a.body.Done...), append(all.Failed, a.body.Failed...)

@@ -8,6 +8,7 @@ import (
 	"aenv/runtime/guest"
 	"aenv/server/api"
 	"aenv/server/internal/fault"
+	"aenv/server/internal/machine"
 	"aenv/server/internal/rest"
 	"aenv/server/internal/sandbox"
 )
@@ -108,7 +109,9 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request, t *Target) *api.Er
 	})
 	if errors.Is(err, fault.ErrNotFound) {
 		return p.absence(t)
-	} else if err != nil {
+	} else if errors.Is(err, machine.ErrSilent) {
+		return &api.Error{Code: http.StatusServiceUnavailable, Message: "The sandbox's guest does not answer after its resume", SandboxID: t.ID}
+	} else if err != nil { // the Python package knows these words
 		return &api.Error{Code: http.StatusServiceUnavailable, Message: "The sandbox could not be resumed; its logs say why", SandboxID: t.ID}
 	}
 	return refusal

@@ -246,9 +246,13 @@ func (t Table) DeleteBefore(limit time.Time) error {
 	return t.change("DELETE FROM %s WHERE written < ?", limit.UnixNano())
 }
 
-// KeepLatest removes all but the values of the latest so many writes.
-func (t Table) KeepLatest(count int) error {
-	return t.change("DELETE FROM %[1]s WHERE rowid <= (SELECT max(rowid) FROM %[1]s) - ?", count)
+// KeepLatest removes all but the values of the latest so many writes, and reports whether there were any.
+func (t Table) KeepLatest(count int) (dropped bool, err error) {
+	const older = "FROM %[1]s WHERE rowid <= (SELECT max(rowid) FROM %[1]s) - ?"
+	if err = t.db.sql.QueryRow(fmt.Sprintf("SELECT EXISTS (SELECT 1 "+older+")", t.name), count).Scan(&dropped); dropped {
+		err = t.change("DELETE "+older, count)
+	}
+	return dropped, err
 }
 
 // Sync is the database's.

@@ -36,7 +36,7 @@ func TestWritesOutliveACrash(t *testing.T) {
 	for _, key := range []string{"a", "b", "c", "a", "d"} {
 		require.NoError(t, db.Endings.Put(key, []byte("of "+key)))
 	}
-	require.NoError(t, db.Endings.KeepLatest(3))
+	keepLatest(t, db.Endings, 3)
 	require.NoError(t, db.Endings.Delete("d"))
 	_, err := Open(home)
 	require.ErrorContains(t, err, "locked")
@@ -77,7 +77,7 @@ func TestOldFilesAreImportedOnce(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, map[string][]byte{"abc": []byte("\xff\x00sandboxes/abc.json"), "torn": []byte("\xff\x00sandboxes/torn.json.damaged")}, all)
 	require.Equal(t, []string{"1-2"}, keys(t, db.Builds))
-	require.NoError(t, db.Endings.KeepLatest(1))
+	keepLatest(t, db.Endings, 1)
 	require.Equal(t, []string{"y"}, keys(t, db.Endings), "their order is kept")
 	require.NoError(t, db.Replies.DeleteBefore(start.Add(6*time.Second)))
 	require.Equal(t, []string{"0b"}, keys(t, db.Replies), "and their age")
@@ -130,5 +130,12 @@ func BenchmarkPut(b *testing.B) {
 	defer db.Close()
 	for i := 0; b.Loop(); i++ {
 		require.NoError(b, db.Sandboxes.Put(fmt.Sprint(i%10000), make([]byte, 1500)))
+	}
+}
+
+func keepLatest(t *testing.T, table Table, count int) {
+	for _, want := range []bool{true, false} {
+		dropped, err := table.KeepLatest(count)
+		require.Equal(t, []any{want, nil}, []any{dropped, err})
 	}
 }

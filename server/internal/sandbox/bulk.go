@@ -37,7 +37,7 @@ func inBulk(all []*sandbox, do func(*sandbox) error) api.Bulk {
 	for i, err := range each(all, bulkWidth, do) {
 		if s := all[i]; err == nil {
 			out.Done = append(out.Done, s.id)
-		} else if !s.over() && !errors.Is(err, fault.ErrConflict) || s.taken.Load() != nil {
+		} else if paused := s.view().Shown() == Paused && errors.Is(err, fault.ErrConflict); !s.over() && !paused || s.taken.Load() != nil {
 			out.Failed = append(out.Failed, api.BulkFailure{ID: s.id, Message: err.Error()})
 		}
 	}

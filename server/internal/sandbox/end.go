@@ -50,10 +50,14 @@ func (s *sandbox) conclude(e api.Ending) bool {
 
 func (n *node) saveEnding(e api.Ending) error {
 	data, err := json.Marshal(storedEnding{endingVersion, e})
-	if err != nil {
-		return err
+	if err == nil {
+		err = n.Endings.PutAt(e.SandboxID, data, e.EndedAt)
 	}
-	return errors.Join(n.Endings.PutAt(e.SandboxID, data, e.EndedAt), n.Endings.KeepLatest(n.KeptEndings))
+	dropped, failed := n.Endings.KeepLatest(n.KeptEndings)
+	if dropped && !n.hasDropped() {
+		failed = errors.Join(failed, n.Node.Put(droppedKey, []byte("true")))
+	}
+	return errors.Join(err, failed)
 }
 
 // finishIfOver carries out an end that has been decided, and ends a sandbox whose machine

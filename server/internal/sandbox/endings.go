@@ -10,6 +10,14 @@ import (
 // endingsPerRead keeps a long listing from holding up the writes of records.
 const endingsPerRead = 200
 
+// droppedKey is set once the node has dropped an ending to make room.
+const droppedKey = "dropped-endings"
+
+func (n *node) hasDropped() bool {
+	_, err := n.Node.Get(droppedKey)
+	return err == nil
+}
+
 // EndingQuery asks for a list of endings, latest first. Empty fields match all.
 type EndingQuery struct {
 	Metadata       map[string]string

@@ -26,7 +26,7 @@ type Options struct {
 	Templates Templates
 	Names     Names
 	Owner     Owner
-	// Records and Endings are by the sandbox's ID. Node has when the node was last alive.
+	// Records and Endings are by the sandbox's ID. Node has when the node was last alive, and droppedKey.
 	Records, Endings, Node Table
 	Ready                  []*pool.Pool[*Ready]
 	Log                    *slog.Logger
@@ -121,7 +121,7 @@ type Table interface {
 	Before(written int64, key string, limit int) ([]records.Entry, error)
 	All() (map[string][]byte, error)
 	Delete(key string) error
-	KeepLatest(count int) error
+	KeepLatest(count int) (dropped bool, _ error)
 	Sync() error
 }
 

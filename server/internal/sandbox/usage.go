@@ -43,20 +43,21 @@ func (m *Manager) Report(filter map[string]string, key string) (report api.Usage
 			report.Groups = append(report.Groups, api.UsageGroup{Value: v.Metadata[key], Sandboxes: 1, Usage: v.usage()})
 		}
 	}
-	kept := 0
+	oldest := time.Now().UTC()
 	for e, err := range m.endingsBefore(newest) {
 		if err != nil {
 			return report, err
-		} else if kept++; kept >= m.KeptEndings {
-			report.DroppedBefore = e.EndedAt
 		}
-		if api.Matches(e.Metadata, filter) && !counted[e.SandboxID] {
+		if oldest = e.EndedAt; api.Matches(e.Metadata, filter) && !counted[e.SandboxID] {
 			group := api.UsageGroup{Value: e.Metadata[key], Sandboxes: 1, Ended: 1, Usage: e.Usage}
 			if e.Infrastructure {
 				group.Infrastructure = 1
 			}
 			report.Groups = append(report.Groups, group)
 		}
+	}
+	if m.hasDropped() {
+		report.DroppedBefore = oldest
 	}
 	return observe.SumUsage(report), nil
 }

@@ -23,17 +23,18 @@ const (
 )
 
 const (
-	labelTemplate  = "template"  // the name that was booted
-	labelSandbox   = "sandbox"   // the sandbox that a snapshot was taken of
-	labelBuild     = "build"     // the ID of the build that a name points at
-	labelBuilt     = "built"     // when that build was asked for
-	labelSize      = "size"      // its default size, in sizeFormat
-	labelUnflushed = "unflushed" // set on a snapshot whose guest had not written its files out
-	labelImage     = "image"     // the image that a build began with, without its tag
-	labelChecked   = "checked"   // when the registry last said what the name means
-	labelPublic    = "public"
-	labelBytes     = "bytes"     // Snapshot.Bytes
-	labelMetadata  = "metadata." // followed by each key of a snapshot's
+	labelTemplate   = "template"  // the name that was booted
+	labelSandbox    = "sandbox"   // the sandbox that a snapshot was taken of
+	labelBuild      = "build"     // the ID of the build that a name points at
+	labelBuilt      = "built"     // when that build was asked for
+	labelSize       = "size"      // its default size, in sizeFormat
+	labelUnflushed  = "unflushed" // set on a snapshot whose guest had not written its files out
+	labelImage      = "image"     // the image that a build began with, without its tag
+	labelChecked    = "checked"   // when the registry last said what the name means
+	labelPublic     = "public"
+	labelBytes      = "bytes"       // Snapshot.Bytes
+	labelMetadata   = "metadata."   // followed by each key of a snapshot's
+	labelMetadataOf = "metadata-of" // the name that has that metadata, which its tags and copies do not
 
 	sizeFormat = "%dx%d"
 	defaultTag = ":" + api.DefaultTag

@@ -51,7 +51,7 @@ func DescribeSnapshot(ref repo.Ref) api.Snapshot {
 	s := api.Snapshot{SnapshotID: id, Names: []string{id}, CreatedAt: ref.Time, ExpiresAt: ref.Expires, Flushed: Flushed(ref), Metadata: map[string]string{}}
 	s.SizeBytes, _ = strconv.ParseInt(ref.Labels[labelBytes], 10, 64) // older releases did not note it
 	for label, value := range ref.Labels {
-		if key, ok := strings.CutPrefix(label, labelMetadata); ok {
+		if key, ok := strings.CutPrefix(label, labelMetadata); ok && ref.Labels[labelMetadataOf] == id {
 			s.Metadata[key] = value
 		}
 	}
@@ -82,7 +82,7 @@ func (c *Catalog) Publish(ctx context.Context, s Snapshot) (repo.Ref, error) {
 		return repo.Ref{}, err
 	}
 	labels := labelsOf(s.Metadata)
-	labels[labelSandbox], labels[labelBytes] = s.SandboxID, strconv.FormatInt(s.Bytes, 10)
+	labels[labelSandbox], labels[labelBytes], labels[labelMetadataOf] = s.SandboxID, strconv.FormatInt(s.Bytes, 10), SnapshotID(s.Name)
 	if m.Machine != nil && !m.Machine.Flushed {
 		labels[labelUnflushed] = "true"
 	}
@@ -103,10 +103,9 @@ type SnapshotFilter struct {
 // Snapshots returns up to limit snapshots, and the After of the next page if
 // there is one. A page may be short, or even empty, and not be the last.
 func (c *Catalog) Snapshots(ctx context.Context, f SnapshotFilter, limit int) (page []repo.Ref, next string, err error) {
-	labels := labelsOf(f.Metadata)
 	next, err = c.scan(ctx, strings.TrimSuffix(f.Name, defaultTag), f.After, func(ref repo.Ref) bool {
 		source, id := ref.Labels[labelSandbox], SnapshotID(ref.Name)
-		if source == "" || !api.Matches(ref.Labels, labels) || f.SandboxID != "" && f.SandboxID != source || f.Name != "" && id != f.Name && !strings.HasPrefix(id, f.Name+":") {
+		if source == "" || !api.Matches(DescribeSnapshot(ref).Metadata, f.Metadata) || f.SandboxID != "" && f.SandboxID != source || f.Name != "" && id != f.Name && !strings.HasPrefix(id, f.Name+":") {
 			return true
 		}
 		if len(page) == limit {

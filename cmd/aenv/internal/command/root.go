@@ -8,12 +8,15 @@ import (
 	"net/http"
 	"runtime/debug"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"aenv/cmd/aenv/internal/config"
+	"aenv/cmd/aenv/internal/ui"
+	"aenv/server/api"
 	"aenv/server/client"
 )
 
@@ -152,8 +155,26 @@ func (a *app) dial() (err error) {
 	if transport.TLSClientConfig, err = a.node.TLS(); err != nil {
 		return err
 	}
-	a.transport, a.api = transport, a.clientOn(transport)
+	a.transport, a.api = transport, a.clientOn(&absenceWarner{RoundTripper: transport})
 	return nil
+}
+
+// absenceWarner says once of each node that a gateway's answer lacks its part.
+type absenceWarner struct {
+	http.RoundTripper
+	told sync.Map
+}
+
+func (w *absenceWarner) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := w.RoundTripper.RoundTrip(req)
+	if err == nil && req.Header.Get(api.HeaderSandboxID) == "" {
+		for _, node := range resp.Header.Values(api.HeaderUnreachable) {
+			if _, told := w.told.LoadOrStore(node, true); !told {
+				say("aenv: warning: node %s does not answer, so its part is missing", ui.Printable(node))
+			}
+		}
+	}
+	return resp, err
 }
 
 func (a *app) clientOn(transport http.RoundTripper) *client.Client {

@@ -8,7 +8,7 @@
  *   endings: {reason: string, infrastructure: boolean, count: number}[],
  *   storage?: Record<string, number>, repository?: Record<string, number>}} Overview
  * @typedef {{sandboxID: string, alias: string, state: string, idle?: boolean, cpuCount: number, memoryMB: number,
- *   startedAt: string, metadata: Record<string, string>, host: Record<string, number>}} Sandbox
+ *   startedAt: string, metadata: Record<string, string>, host?: Record<string, number>}} Sandbox
  * @typedef {{sandboxID: string, reason: string, infrastructure: boolean, endedAt: string,
  *   metadata?: Record<string, string>, usage?: Record<string, number>}} Ending
  * @typedef {{time: string, sandboxes: Record<string, number>, busyCPUs: number, memoryUsedBytes: number,
@@ -207,8 +207,8 @@ function showSandboxes() {
       s.alias,
       s.idle ? "idle" : s.state,
       `${s.cpuCount} CPU, ${bytes(s.memoryMB * 2 ** 20)}`,
-      bytes(s.host.memoryBytes),
-      bytes(s.host.diskBytes),
+      s.host ? bytes(s.host.memoryBytes) : "",
+      s.host ? bytes(s.host.diskBytes) : "",
       new Date(s.startedAt).toLocaleString(),
       pairs(s.metadata),
     ])

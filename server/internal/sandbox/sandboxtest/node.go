@@ -198,5 +198,5 @@ func (t table) All() (all map[string][]byte, _ error) {
 	return all, nil
 }
 
-func (t table) KeepLatest(int) error { return nil }
-func (t table) Sync() error          { return t.quickly(func() error { return nil }) }
+func (t table) KeepLatest(int) (bool, error) { return false, nil }
+func (t table) Sync() error                  { return t.quickly(func() error { return nil }) }

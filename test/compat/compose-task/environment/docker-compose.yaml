@@ -1,3 +1,4 @@
+# The test sets STOCK in its own environment.
 services:
   main:
     volumes: ["shared:/shared"]
@@ -5,7 +6,7 @@ services:
   store:
     build: .
     volumes: ["shared:/shared"]
-    command: ["sh", "-c", "sleep 3; echo 42 >/shared/stock; sleep infinity"]
+    command: ["sh", "-c", "sleep 3; echo ${STOCK} >/shared/stock; sleep infinity"]
     healthcheck:
       test: ["CMD", "cat", "/shared/stock"]
       interval: 2s
