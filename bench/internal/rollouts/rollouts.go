@@ -51,6 +51,7 @@ type cost struct {
 	held, private  []float64 // in MiB, the mean over the steps
 	pause, durable []float64 // in ms, likewise
 	stored         []float64 // in MiB; one sample, the mean over the rollouts
+	own            []float64 // what its own commits stored, without the warming of the template meanwhile
 }
 
 // Run measures each release on a node of its own, in a temporary directory.
@@ -112,6 +113,7 @@ func (c cost) report(r *report.Report, group string, baseline cost) {
 	r.Add(group+": guest memory held by a sandbox", "MiB", c.held, baselineName, baseline.held).Target = 0.333
 	r.Add(group+": of that, private", "MiB", c.private, baselineName, baseline.private)
 	r.Add(group+": stored by a rollout", "MiB", c.stored, baselineName, baseline.stored).Target = 0.2
+	r.Add(group+": of that, by its own commits", "MiB", c.own, baselineName, baseline.stored)
 	r.Add(group+": a pause", "ms", c.pause, baselineName, baseline.pause)
 	r.Add(group+": a pause until durable", "ms", c.durable, baselineName, baseline.durable).Target = 1.1
 }
@@ -127,7 +129,7 @@ type group struct {
 
 func runGroup(ctx context.Context, o Options, node *rig.Rig, firstNumber, size int) (_ cost, err error) {
 	samples := func() []float64 { return make([]float64, size) }
-	g := &group{Options: o, ctx: ctx, node: node, cost: cost{samples(), samples(), samples(), samples(), make([]float64, 1)}}
+	g := &group{Options: o, ctx: ctx, node: node, cost: cost{samples(), samples(), samples(), samples(), make([]float64, 1), samples()}}
 	defer func() {
 		for _, sandbox := range g.sandboxes {
 			err = errors.Join(err, node.Delete(ctx, sandbox.SandboxID))
@@ -147,6 +149,13 @@ func runGroup(ctx context.Context, o Options, node *rig.Rig, firstNumber, size i
 		fmt.Fprintf(o.Progress, "%d rollouts: %s\n", size, step.name)
 		if err := g.step(step.script); err != nil {
 			return cost{}, fmt.Errorf("step %s: %w", step.name, err)
+		}
+	}
+	for i, sandbox := range g.sandboxes {
+		if info, err := node.Weigh(ctx, sandbox.SandboxID); err != nil {
+			return cost{}, err
+		} else if info.Usage != nil { // which the baseline does not measure
+			g.own[i] = float64(info.Usage.StoredBytes) / (1 << 20)
 		}
 	}
 	return g.cost, nil
