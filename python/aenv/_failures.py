@@ -41,13 +41,8 @@ def blame(sandbox_id: str, error: Exception) -> Call[None]:
         raise InfrastructureError(f"sandbox {sandbox_id} has failed ({ending.reason}): {ending.message}", ending)
     info = reply.json()
     broken = isinstance(error, httpx.TransportError) or is_transport_failure(error)
-    if (
-        getattr(error, "status_code", None) in (500, 502, 504)
-        or info.get("state") == "running"
-        and broken
-        or info.get("idle")
-        and "The sandbox could not be resumed" in str(error)
-    ):
+    unwoken = info.get("idle") and "The sandbox could not be resumed" in str(error)
+    if unwoken or (broken and info.get("state") == "running") or getattr(error, "status_code", 0) in (500, 502, 504):
         raise InfrastructureError(f"a call to sandbox {sandbox_id} has failed: {error!r}") from error
 
 
