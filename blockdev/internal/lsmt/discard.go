@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
-	"golang.org/x/sys/unix"
 )
 
 // Mark starts to note the blocks that are written from now on, in place of any
@@ -47,8 +46,7 @@ func (u *Upper) Outline(most int) (outline []Extent) {
 // the mark, which must be the latest. No Write may overlap it.
 func (u *Upper) Discard(mark uint64, blocks *roaring.Bitmap) error {
 	for from, to := range u.forget(mark, blocks).Ranges() {
-		err := unix.Fallocate(int(u.file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, blockSize+int64(from)*Block, (int64(to)-int64(from))*Block)
-		if err != nil {
+		if err := punchHole(u.file, blockSize+int64(from)*Block, (int64(to)-int64(from))*Block); err != nil {
 			return &os.PathError{Op: "punch a hole in", Path: u.Path(), Err: err}
 		}
 	}
