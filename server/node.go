@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"runtime/debug"
 	"time"
 
 	"aenv/blockdev/blockd"
@@ -112,6 +113,7 @@ func openHost(ctx context.Context, h home, options Options) (*machine.Host, erro
 	if err != nil {
 		return nil, err
 	}
+	debug.FreeOSMemory() // or the copies that made the initramfs would set the size of the heap
 	rt, why, err := chooseRuntime(ctx, choices)
 	if err != nil {
 		return nil, err

@@ -51,7 +51,8 @@ func moduleEntries(modules []module) []byte {
 
 // initramfs completes an archive that moduleEntries has started.
 func initramfs(modules, init []byte) []byte {
-	return appendEntries(slices.Clip(modules),
+	const headers = 1 << 10
+	return appendEntries(slices.Grow(slices.Clip(modules), len(init)+headers),
 		entry{name: "dev", mode: syscall.S_IFDIR | 0o755},
 		entry{name: "dev/console", mode: syscall.S_IFCHR | 0o600, major: 5, minor: 1},
 		entry{name: "init", mode: syscall.S_IFREG | 0o755, data: init},
