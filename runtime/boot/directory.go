@@ -1,12 +1,12 @@
 package boot
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -87,7 +87,7 @@ func (d directory) get(prefix, name string) ([]byte, error) {
 
 // write atomically and durably replaces a file, unless it already holds data.
 func (d directory) write(name string, data []byte) error {
-	if old, err := readFile(d.join(name)); err == nil && bytes.Equal(old, data) {
+	if holds(d.join(name), data) {
 		return nil
 	}
 	// The user of any VMM may read it.
@@ -95,6 +95,18 @@ func (d directory) write(name string, data []byte) error {
 		return err
 	}
 	return d.file.Sync()
+}
+
+// holds compares without a second copy in memory.
+func holds(path string, data []byte) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	found := sha256.New()
+	_, err = io.Copy(found, file)
+	return err == nil && [sha256.Size]byte(found.Sum(nil)) == sha256.Sum256(data)
 }
 
 func (d directory) readRecord() (record, error) {
