@@ -86,7 +86,8 @@ func TestImageWithoutAShell(t *testing.T) {
 
 	p, err := d.Start(ctx, guest.Command{Terminal: &guest.Size{Cols: 90, Rows: 30}, Timeout: patience})
 	require.NoError(t, err)
-	require.NoError(t, d.SendKeys(ctx, p.PID, []byte("sleep 600 & kill %1; echo $((6*7)) $(stty size) $(sudo whoami); wait; exit 3\r")))
+	// Until it has started its program, the child of an interactive shell ignores SIGTERM.
+	require.NoError(t, d.SendKeys(ctx, p.PID, []byte("sleep 600 & kill -KILL %1; echo $((6*7)) $(stty size) $(sudo whoami); wait; exit 3\r")))
 	var screen strings.Builder
 	exit, err := p.Wait(&screen, nil)
 	require.NoError(t, err)
