@@ -199,7 +199,8 @@ func (n *node) firstRest(t *testing.T) (rest census) {
 		require.NoError(t, err)
 		pools, vmms := nodes[0].Capacity, spareVMMs+n.config.ready
 		rest = takeCensus(n)
-		if pools.SpareVMMs+pools.ReadySandboxes != vmms || rest.Processes[vmm] != vmms || rest.Namespaces != vmms+spareNetworks || rest.Links != rest.Namespaces || rest.Records != 0 {
+		if pools.SpareVMMs+pools.ReadySandboxes != vmms || rest.Processes[vmm] != vmms || rest.Namespaces != vmms+spareNetworks || rest.Links != rest.Namespaces || rest.Records != 0 ||
+			rest.Files["/run/blocks/mnt/*"] > pools.ReadySandboxes { // the disk of the run that prepared the template goes behind it
 			return fmt.Errorf("%+v, %+v", pools, rest)
 		}
 		return nil
